@@ -1,0 +1,29 @@
+"""The one exception that is the user's to fix, and how commands report it."""
+
+import logging
+import sys
+from collections.abc import Callable, Sequence
+
+
+class InputError(ValueError):
+    """A file, setting or argument is wrong. The message names it and the remedy."""
+
+
+def listing(items: Sequence[str], limit: int = 20) -> str:
+    """Formats `items` as indented lines, counting those past `limit`."""
+    rest = [f"... and {len(items) - limit} more"] if len(items) > limit else []
+    return "".join(f"\n  {item}" for item in [*items[:limit], *rest])
+
+
+def run_command(main: Callable[[], None]) -> None:
+    """Runs a command, turning an InputError into its message and exit status 1."""
+    logger = logging.getLogger("context_jax")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # Our libraries set up the root logger as they please.
+    try:
+        main()
+    except InputError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,102 @@
+"""Reads `--config=FILE` and the `--config.a.b=VALUE` flags that override its fields."""
+
+import ast
+import dataclasses
+import difflib
+import runpy
+import traceback
+import typing
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from context_jax.config import Config, freeze
+from context_jax.errors import InputError
+
+_PREFIX = "--config."
+
+
+def load_config(path: str, overrides: Sequence[str] = ()) -> Config:
+    """Runs a config file's `get_config()`, applies the flags in `overrides` and checks it all."""
+    config = _run(_find(Path(path)))
+    kinds = dict(setting_types())
+    flags = list(overrides)
+    while flags:
+        flag, equals, text = flags.pop(0).partition("=")
+        name = flag.removeprefix(_PREFIX)
+        if not flag.startswith(_PREFIX) or name not in kinds:
+            raise InputError(_unknown(flag, list(kinds)))
+        if not equals:
+            if flags and not flags[0].startswith("--"):
+                text = flags.pop(0)
+            elif kinds[name] is bool:
+                text = "true"
+            else:
+                raise InputError(f"{flag} needs a value.")
+        with config.ignore_type():  # `freeze` checks types, and names the field.
+            config[name] = _parse(text, kinds[name])
+    return freeze(config)
+
+
+def setting_types(section: Any = Config) -> Iterator[tuple[str, Any]]:
+    """The dotted name and the type of every setting."""
+    for field in dataclasses.fields(section):
+        if dataclasses.is_dataclass(field.type):
+            yield from setting_types(field.type)
+        else:
+            yield section.prefix + field.name, field.type
+
+
+def _find(path: Path) -> Path:
+    shipped = Path(__file__).parent / path  # An installed package has its own configs/.
+    for candidate in (path, shipped) if path.parent == Path("configs") else (path,):
+        if candidate.is_file():
+            return candidate
+    raise InputError(f"The config file {path} does not exist. configs/demo.py is one that does.")
+
+
+def _run(path: Path) -> Any:
+    try:
+        config = runpy.run_path(str(path))["get_config"]()
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        if isinstance(error, KeyError) and not lines:
+            raise InputError(f"{path} must define get_config().") from error
+        reason = " ".join(str(error).split())
+        raise InputError(f"{path}{''.join(lines[-1:])}: {reason}") from error
+    if not hasattr(config, "to_dict"):
+        raise InputError(f"get_config() in {path} must return the edited default_config().")
+    return config
+
+
+def _unknown(flag: str, names: list[str]) -> str:
+    name = flag.removeprefix(_PREFIX).lstrip("-")
+    same_leaf = [other for other in names if other.split(".")[-1] == name.split(".")[-1]]
+    close = same_leaf or difflib.get_close_matches(name, names, n=1)
+    hint = f"Did you mean {_PREFIX}{close[0]}?" if close else "docs/configuration.md lists them."
+    return f"There is no setting {flag}. {hint}"
+
+
+def _parse(text: str, kind: Any) -> Any:
+    """Converts a flag's text. What does not convert stays text, for `freeze` to refuse."""
+    try:
+        if typing.get_origin(kind) is tuple:
+            return tuple(_parse(item, typing.get_args(kind)[0]) for item in _split(text))
+        if kind is bool:
+            return {"true": True, "false": False, "1": True, "0": False}[text.lower()]
+        return kind(text) if kind in (int, float) else text
+    except (KeyError, ValueError):
+        return text
+
+
+def _split(text: str) -> list[str]:
+    """Splits `a,b`, or the Python form `('a', 'b')` that also lets a name hold a comma."""
+    if text.startswith(("(", "[")) and text.endswith((")", "]")):
+        text = text[1:-1].strip().removesuffix(",")
+        if text.startswith(("'", '"')):
+            try:
+                return [str(item) for item in ast.literal_eval(f"[{text}]")]
+            except SyntaxError as error:
+                raise ValueError(text) from error
+    return [item.strip() for item in text.split(",") if item.strip()]

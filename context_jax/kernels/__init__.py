@@ -1,0 +1,1 @@
+"""Attention with a decomposed relative bias, for CPU, GPU and TPU."""

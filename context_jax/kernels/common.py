@@ -1,0 +1,38 @@
+"""What the attention back ends share."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Shaped
+
+# Back ends give this name to what their backward pass needs of the forward one, so that
+# rematerialisation can keep it rather than attend twice.
+SAVED = "attention"
+
+
+class Bias(NamedTuple):
+    """The bias of query n for the key at (y, x) is `by_row[n, y] + by_col[n, x]`."""
+
+    by_row: Float[Array, "b n heads rows"]
+    by_col: Float[Array, "b n heads cols"]
+
+
+def target_platform() -> str:
+    """The platform of the current mesh, which may be absent hardware; else the default one."""
+    device = jax.sharding.get_abstract_mesh().abstract_device
+    return device.platform if device else jax.default_backend()
+
+
+def precision_for(dtype: DTypeLike) -> jax.lax.Precision:
+    """Float32 has to be asked for: by default, GPUs and TPUs multiply it with fewer bits."""
+    return jax.lax.Precision.HIGHEST if dtype == jnp.float32 else jax.lax.Precision.DEFAULT
+
+
+def pad_to_multiple(
+    x: Shaped[Array, "..."], multiple: int, axis: int, value: float = 0
+) -> Shaped[Array, "..."]:
+    widths = [(0, 0)] * x.ndim
+    widths[axis] = (0, -x.shape[axis] % multiple)
+    return jnp.pad(x, widths, constant_values=value)

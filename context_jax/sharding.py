@@ -1,0 +1,59 @@
+"""The (data, fsdp) mesh. Batches are split over both axes, large parameters over `fsdp` alone."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
+
+from context_jax.errors import InputError
+
+AXES = ("data", "fsdp")
+BY_EXAMPLE = PartitionSpec(AXES)
+
+Tree = TypeVar("Tree")
+
+
+def make_mesh(fsdp: int = 0) -> Mesh:
+    """A mesh of all devices. By default `fsdp` spans one host, whose links are the fastest."""
+    devices, fsdp = jax.device_count(), fsdp or jax.local_device_count()
+    if devices % fsdp:
+        raise InputError(f"mesh.fsdp must divide the number of devices ({devices}), not {fsdp}.")
+    return jax.make_mesh((devices // fsdp, fsdp), AXES, axis_types=(AxisType.Auto,) * 2)
+
+
+def state_shardings(state: Any, mesh: Mesh | AbstractMesh, min_size: int) -> Any:
+    """Splits each array of at least `min_size` elements along its longest divisible axis."""
+
+    def sharding(array: jax.ShapeDtypeStruct) -> NamedSharding:
+        axes = [axis for axis, n in enumerate(array.shape) if n % mesh.shape["fsdp"] == 0]
+        if array.size < min_size or not axes:
+            return NamedSharding(mesh, PartitionSpec())
+        longest = max(axes, key=lambda axis: array.shape[axis])
+        return NamedSharding(mesh, PartitionSpec(*[None] * longest, "fsdp"))
+
+    return jax.tree.map(sharding, state)
+
+
+def global_batch(local: Tree, mesh: Mesh) -> Tree:
+    """Puts this host's examples on its devices, as its part of one global batch."""
+    return jax.make_array_from_process_local_data(NamedSharding(mesh, BY_EXAMPLE), local)
+
+
+def _is_sharded() -> bool:
+    mesh = jax.sharding.get_abstract_mesh()
+    return mesh.axis_names == AXES and mesh.size > 1
+
+
+def by_example(activations: Tree) -> Tree:
+    """Keeps activations split by example, so that XLA moves the weights to them."""
+    if not _is_sharded():
+        return activations
+    return jax.lax.with_sharding_constraint(activations, BY_EXAMPLE)
+
+
+def per_device(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Runs `function` on each device's own examples: XLA cannot partition kernels or loops."""
+    if not _is_sharded():
+        return function
+    return jax.shard_map(function, in_specs=BY_EXAMPLE, out_specs=BY_EXAMPLE, check_vma=False)
