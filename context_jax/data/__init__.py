@@ -1,0 +1,1 @@
+"""From files or a renderer to batches of training grids."""

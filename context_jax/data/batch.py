@@ -1,0 +1,22 @@
+"""What the input pipeline hands to the training step."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array, Bool, Int, UInt8
+
+AnyArray = np.ndarray | Array
+
+
+class Batch(NamedTuple):
+    """Training grids: NumPy arrays on the host, JAX arrays once sharded. One example has no `b`."""
+
+    grid: UInt8[AnyArray, "*b height grid_width 3"]
+    # The token positions of each label column that the model may not see.
+    hidden: Bool[AnyArray, "*b labels rows cols"]
+    # Whether the erased and the mask loss apply to the demonstration and to the query row.
+    scored: Bool[AnyArray, "*b 2 2"]
+    # Pixels of the mask column whose class is unknown.
+    ignored: Bool[AnyArray, "*b height width"]
+    # The example's place in the run, which seeds its dropout.
+    position: Int[AnyArray, "*b"]

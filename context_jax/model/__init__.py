@@ -1,0 +1,1 @@
+"""The network: no loss and no I/O."""

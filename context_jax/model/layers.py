@@ -1,0 +1,71 @@
+"""Small layers, and the precision policy: products in `cfg.dtype`, all else in float32."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Key
+
+from context_jax.config import ModelConfig
+from context_jax.kernels.common import precision_for
+
+# One random key for each example, so that its dropout does not depend on how a batch is split.
+# None turns dropout off.
+ExampleKeys = Key[Array, " b"] | None
+
+small_normal = nnx.initializers.truncated_normal(0.02)
+
+
+def linear(
+    cfg: ModelConfig, inputs: int, outputs: int, *, use_bias: bool = True, rngs: nnx.Rngs
+) -> nnx.Linear:
+    dtype = jnp.dtype(cfg.dtype)
+    return nnx.Linear(
+        inputs,
+        outputs,
+        use_bias=use_bias,
+        dtype=dtype,
+        precision=precision_for(dtype),
+        kernel_init=small_normal,
+        rngs=rngs,
+    )
+
+
+def layer_norm(width: int, epsilon: float = 1e-6, *, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    return nnx.LayerNorm(
+        width, epsilon=epsilon, dtype=jnp.float32, use_fast_variance=False, rngs=rngs
+    )
+
+
+def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    # The published weights expect the erf form; JAX defaults to tanh.
+    return jax.nn.gelu(x.astype(jnp.float32), approximate=False).astype(x.dtype)
+
+
+class Mlp(nnx.Module):
+    def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
+        self.up = linear(cfg, cfg.width, cfg.mlp_ratio * cfg.width, rngs=rngs)
+        self.down = linear(cfg, cfg.mlp_ratio * cfg.width, cfg.width, rngs=rngs)
+
+    def __call__(self, x: Float[Array, "*tokens d"]) -> Float[Array, "*tokens d"]:
+        return self.down(gelu(self.up(x)))
+
+
+def fold_in(keys: ExampleKeys, data: int | Array) -> ExampleKeys:
+    return None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, data)
+
+
+def dropout(
+    x: Float[Array, "b *shape"], rate: float | Array, keys: ExampleKeys, shape: tuple[int, ...]
+) -> Float[Array, "b *shape"]:
+    """Zeroes parts of `x` and scales up the rest; `shape` is that of one example's draw."""
+    if keys is None:
+        return x
+    kept = jax.vmap(lambda key: jax.random.bernoulli(key, 1 - rate, shape))(keys)
+    return x.astype(jnp.float32) * (kept / (1 - rate))
+
+
+def drop_path(
+    update: Float[Array, "b streams n d"], rate: float | Array, keys: ExampleKeys
+) -> Float[Array, "b streams n d"]:
+    """Drops a residual update for whole streams."""
+    return dropout(update, rate, keys, (update.shape[1], 1, 1))

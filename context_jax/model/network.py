@@ -1,0 +1,102 @@
+"""ConText: embed, encode, fuse, encode, decode. The paper's variants are settings of it."""
+
+from typing import Any, NamedTuple
+
+import einops
+import jax
+from flax import nnx
+from jaxtyping import Array, Bool, Float, UInt8
+
+from context_jax import sharding
+from context_jax.config import Label, ModelConfig
+from context_jax.model.decoder import PixelFeatures, PixelHead
+from context_jax.model.embedding import Embedding
+from context_jax.model.encoder import Encoder
+from context_jax.model.fusion import Fusion
+from context_jax.model.layers import ExampleKeys, fold_in
+
+Params = dict[str, Any]  # Nested dictionaries of arrays, named after the modules' attributes.
+
+
+class Reconstruction(NamedTuple):
+    """Both rows of each output, in normalised RGB."""
+
+    panels: dict[Label, Float[Array, "b height width 3"]]
+    text_logits: Float[Array, "b height width 2"] | None
+
+
+class ConText(nnx.Module):
+    """Fills in the hidden label positions of a grid, at any panel size that the patch divides."""
+
+    def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
+        self.cfg = cfg
+        self.embed = Embedding(cfg, rngs=rngs)
+        self.early = Encoder(cfg, cfg.early_blocks, rngs=rngs)
+        self.fuse = Fusion(cfg, rngs=rngs)
+        self.late = Encoder(cfg, cfg.late_blocks, rngs=rngs)
+        self.features = PixelFeatures(cfg, rngs=rngs)
+        self.color_head = PixelHead(cfg, 3, rngs=rngs)
+        if cfg.pixel_head:
+            self.class_head = PixelHead(cfg, 2, rngs=rngs)
+
+    def __call__(
+        self,
+        grid: UInt8[Array, "b height width 3"],
+        hidden: Bool[Array, "b labels rows cols"],
+        keys: ExampleKeys = None,
+    ) -> Reconstruction:
+        """The training pass."""
+        features = self.features(self.encode(grid, hidden, keys), cols=hidden.shape[3])
+        has_classes = self.cfg.pixel_head and "mask" in self.cfg.outputs
+        logits = self.class_head(features[:, -1]) if has_classes else None
+        return Reconstruction(self._panels(features), logits)
+
+    def predict(
+        self,
+        grids: UInt8[Array, "b shots height width 3"],
+        hidden: Bool[Array, "b shots labels rows cols"],
+    ) -> dict[Label, Float[Array, "b size size 3"]]:
+        """The query row of each output, given one grid for each demonstration of each query."""
+        shots, cols, patch = grids.shape[1], hidden.shape[4], self.cfg.patch
+        grids, hidden = (jax.lax.collapse(x, 0, 2) for x in (grids, hidden))
+        tapped = self.encode(grids, hidden, shots=shots)
+        # Of the demonstration, the 3x3 convolution reads only the pixel row next to the query.
+        features = self.features(tapped[:, ::shots, :, (cols - 1) * cols :], cols)
+        return self._panels(features[:, :, patch:], features[:, :, patch - 1 : patch])
+
+    def encode(
+        self,
+        grid: UInt8[Array, "b height width 3"],
+        hidden: Bool[Array, "b labels rows cols"],
+        keys: ExampleKeys = None,
+        shots: int = 1,
+    ) -> Float[Array, "taps b outputs n d"]:
+        streams = sharding.by_example(self.embed(grid, hidden))
+        (streams,) = self.early(streams, [self.cfg.fuse_after], keys, shots)
+        fused = self.fuse(streams, fold_in(keys, self.cfg.depth), shots)
+        return self.late(sharding.by_example(fused), self.cfg.taps, keys, shots)
+
+    def _panels(
+        self,
+        features: Float[Array, "b outputs height width c"],
+        row_above: Float[Array, "b outputs 1 width c"] | None = None,
+    ) -> dict[Label, Float[Array, "b height width 3"]]:
+        merged = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), (features, row_above))
+        colors = einops.rearrange(self.color_head(*merged), "(b s) ... -> s b ...", b=len(features))
+        # The baseline's one stream stands for whichever task its demonstration shows.
+        return {label: colors[i % len(colors)] for i, label in enumerate(self.cfg.outputs)}
+
+
+def init_params(cfg: ModelConfig, seed: int = 0) -> Params:
+    return nnx.to_pure_dict(nnx.state(ConText(cfg, rngs=nnx.Rngs(seed))))
+
+
+def param_shapes(cfg: ModelConfig) -> Params:
+    return jax.eval_shape(lambda: init_params(cfg))
+
+
+def bind(cfg: ModelConfig, params: Params) -> ConText:
+    """The network with these parameters. It allocates nothing, so it is free under `jax.jit`."""
+    graph, state = nnx.split(nnx.eval_shape(lambda: ConText(cfg, rngs=nnx.Rngs(0))))
+    nnx.replace_by_pure_dict(state, params)
+    return nnx.merge(graph, state)

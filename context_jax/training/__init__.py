@@ -1,0 +1,1 @@
+"""The loss, the update and what a run leaves in its workdir."""

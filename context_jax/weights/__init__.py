@@ -1,0 +1,1 @@
+"""Parameters on disk, in our format and in PyTorch's."""
