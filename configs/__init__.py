@@ -1,0 +1,1 @@
+"""Training recipes: each file holds its differences from the defaults."""

@@ -1,0 +1,67 @@
+"""From the name of a data set to its source.
+
+A name is `synthetic`, a prepared set such as `hiertext`, or a folder. The first two may end in
+`:split`.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from etils import epath
+
+from context_jax.config import DataConfig
+from context_jax.data import prepared, synthetic
+from context_jax.data.folder import FolderSource
+from context_jax.data.source import Source
+from context_jax.errors import InputError
+
+
+def locate(spec: str, cfg: DataConfig, size: int) -> Callable[[], Source]:
+    """Checks at once that the set exists, and returns the function that opens it, which is slow.
+
+    `size` is the side of rendered scenes.
+    """
+    name, split = _split(spec)
+    if name == "synthetic":
+        return lambda: synthetic.SyntheticSource(cfg.synthetic, size, split)
+    if directory := _prepared_directory(name, cfg):
+        return lambda: prepared.PreparedSource(directory, split, cfg.labels)
+    if (folder := Path(spec).expanduser()).is_dir():
+        return lambda: FolderSource(folder, cfg.labels)
+    if not re.fullmatch(r"\w+", name):
+        raise InputError(f"The data folder {spec} does not exist.")
+    root = "" if cfg.root == DataConfig.root else f" --root={cfg.root}"
+    raise InputError(
+        f"The data set {name} is not in {cfg.root}. Download it (see docs/data.md), then run: "
+        f"python -m context_jax.data_prep {name} FOLDER{root}"
+    )
+
+
+def validation_spec(cfg: DataConfig) -> str | None:
+    """The set that is named, or else the first training set's validation split, if it has one."""
+    if cfg.validation:
+        return cfg.validation
+    name, _ = _split(cfg.train[0])
+    directory = name != "synthetic" and _prepared_directory(name, cfg)
+    has_split = name == "synthetic" or (directory and "validation" in prepared.splits(directory))
+    return f"{name}:validation" if has_split else None
+
+
+def _split(spec: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(.+):(\w+)", spec)
+    return (match[1], match[2]) if match else (spec, "train")
+
+
+def _prepared_directory(name: str, cfg: DataConfig) -> epath.Path | None:
+    """The newest version of the set of that name under the root, or at that path."""
+    is_name = re.fullmatch(r"\w+", name)
+    path = (epath.Path(cfg.root) / name if is_name else epath.Path(name)).expanduser()
+    if (path / "dataset_info.json").exists():
+        return path
+    versions = [
+        info.parent
+        for info in (path.glob("*/dataset_info.json") if path.is_dir() else ())
+        if re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+", info.parent.name)  # Not a half-built one.
+    ]
+    return max(versions, key=lambda v: [int(n) for n in v.name.split(".")], default=None)

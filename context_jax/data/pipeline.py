@@ -1,0 +1,95 @@
+"""The Grain pipeline. Example `i` of a run is a function of the seed and `i` alone.
+
+So the step number is all the state there is: a run resumes at any step, with any number of hosts
+and workers, and sees the same examples.
+"""
+
+import functools
+import os
+import signal
+from collections.abc import Sequence
+
+import grain
+import numpy as np
+
+from context_jax import canvas
+from context_jax.config import LABELS, Config
+from context_jax.data.augment import augment
+from context_jax.data.batch import Batch
+from context_jax.data.hiding import hide
+from context_jax.data.source import Source
+from context_jax.images import IGNORED, Triplet
+
+
+def examples(cfg: Config, stages: Sequence[tuple[Sequence[Source], int]]) -> grain.MapDataset:
+    """Every training example of a run, given the sources and number of steps of each stage."""
+    queries = [
+        _mixture(sources, (cfg.seed, stage))[: steps * cfg.batch_size]
+        for stage, (sources, steps) in enumerate(stages)
+    ]
+    return grain.MapDataset.concatenate(queries).map_with_index(functools.partial(_draw, cfg))
+
+
+def batches(
+    cfg: Config, examples: grain.MapDataset, first_step: int = 0, host: int = 0, hosts: int = 1
+) -> grain.IterDataset:
+    """One host's part of each batch, from `first_step` on."""
+    workers, local_batch = cfg.data.workers, cfg.batch_size // hosts
+    # Pillow releases the GIL, so threads go a long way; processes are for when they do not.
+    threads = 1 if workers else min(os.cpu_count() or 1, 32)
+    options = grain.ReadOptions(threads, prefetch_buffer_size=2 * threads)
+    stream = examples[first_step * cfg.batch_size + host :: hosts].to_iter_dataset(options)
+    if workers:
+        processes = grain.MultiprocessingOptions(workers, per_worker_buffer_size=2)
+        stream = stream.mp_prefetch(processes, worker_init_fn=_leave_signals_to_the_trainer)
+    return stream.batch(local_batch)
+
+
+def _leave_signals_to_the_trainer(worker: int, workers: int) -> None:
+    """Schedulers and Ctrl-C signal every process, but the trainer has a step to finish."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _mixture(sources: Sequence[Source], seed: tuple[int, int]) -> grain.MapDataset:
+    """Endless (source, index) pairs: the sources in turn, each reshuffled when it runs out."""
+    seeds = np.random.default_rng(seed).integers(2**31, size=len(sources)).tolist()
+    return grain.MapDataset.mix(
+        [
+            grain.MapDataset.range(len(source))
+            .shuffle(seed)
+            .repeat()
+            .map(lambda index, source=source: (source, index))
+            for source, seed in zip(sources, seeds, strict=True)
+        ]
+    )
+
+
+def _draw(cfg: Config, position: int, pick: tuple[Source, int]) -> Batch:
+    rng = np.random.default_rng(np.random.SeedSequence(cfg.seed, spawn_key=(position,)))
+    source, index = pick
+    query = demonstration = augment(source[index], cfg.data.augment, cfg.model, rng)
+    if rng.random() >= cfg.data.self_prompt:
+        other = (index + rng.integers(1, max(len(source), 2))) % len(source)
+        demonstration = augment(source[int(other)], cfg.data.augment, cfg.model, rng)
+    return make_example(cfg, demonstration, query, position, rng)
+
+
+def make_example(
+    cfg: Config, demonstration: Triplet, query: Triplet, position: int, rng: np.random.Generator
+) -> Batch:
+    model, rows = cfg.model, (demonstration, query)
+    tasks = [label for label in model.outputs if getattr(query, label)] or list(model.outputs)
+    columns = canvas.label_columns(model, task=tasks[rng.integers(len(tasks))])
+    grid, filled = canvas.compose(model, rows, columns)
+
+    hidden = canvas.hide_unfilled(filled, side=model.grid[1])
+    pattern, scored = hide(model.grid, cfg.data, rng), np.zeros((len(LABELS), len(rows)), bool)
+    for column, label in enumerate(columns):
+        if label in model.outputs:
+            hidden[column] |= pattern
+            scored[LABELS.index(label)] = filled[column]
+
+    none = np.zeros((model.size, model.size), bool)
+    ignored = np.vstack([np.asarray(row.mask) == IGNORED if row.mask else none for row in rows])
+    return Batch(grid, hidden, scored, ignored, np.int32(position))

@@ -1,0 +1,72 @@
+"""An example as its files hold it, and how that becomes an aligned, upright triplet."""
+
+import math
+from typing import NamedTuple
+
+from PIL import Image
+
+from context_jax import images
+from context_jax.config import LabelFormat
+from context_jax.data.masks import check_mask, decode_mask
+from context_jax.errors import InputError
+from context_jax.images import Triplet
+
+
+class File(NamedTuple):
+    name: str
+    content: bytes
+
+
+class Record(NamedTuple):
+    name: str
+    image: File
+    erased: File | None = None
+    mask: File | None = None
+
+
+def decode(record: Record, labels: LabelFormat, check: bool = False) -> Triplet:
+    """`check` adds the slower tests of a mask's meaning, which one pass over a data set needs."""
+    stored = images.open_image(record.image.content, record.image.name)
+    image = images.turn_upright(images.to_rgb(stored), images.orientation(stored))
+    erased = mask = None
+    if record.erased is not None:
+        file = images.open_image(record.erased.content, record.erased.name)
+        turn = _label_orientation(file, record.erased.name, stored, labels)
+        erased = images.turn_upright(images.to_rgb(file), turn)
+    if record.mask is not None:
+        file = images.open_image(record.mask.content, record.mask.name)
+        turn = _label_orientation(file, record.mask.name, stored, labels)
+        mask = images.turn_upright(decode_mask(file, labels), turn)
+        if mask.size != image.size:
+            raise InputError(
+                f"{record.mask.name} is {mask.width}x{mask.height} but its image is "
+                f"{image.width}x{image.height}. Export the mask at the image's size."
+            )
+        if check:
+            check_mask(file, labels, record.mask.name)
+    return Triplet(image, erased, mask)
+
+
+def _label_orientation(
+    label: Image.Image, name: str, image: Image.Image, labels: LabelFormat
+) -> int:
+    """The turn that brings a label in line with its upright image.
+
+    Some tools draw labels on an image's stored pixels, others on the upright picture.
+    """
+    own, of_image = images.orientation(label), images.orientation(image)
+    if own != 1 or of_image == 1 or labels.orientation == "upright":
+        return own
+    if labels.orientation == "stored":
+        return of_image
+    if of_image >= 5 and image.width != image.height:  # A quarter turn shows in the proportions.
+        aspect, stored = label.width / label.height, image.width / image.height
+        fits_stored = math.isclose(aspect, stored, rel_tol=0.01)
+        fits_upright = math.isclose(aspect, 1 / stored, rel_tol=0.01)
+        if fits_stored != fits_upright:
+            return of_image if fits_stored else 1
+    raise InputError(
+        f"{name} has no EXIF orientation but its image has ({of_image}), and their sizes do not "
+        "show which way round it was drawn. Set --config.data.labels.orientation to stored (on "
+        "the pixels as stored) or upright (on the picture as viewers show it)."
+    )

@@ -1,0 +1,94 @@
+"""A data set as random access to triplets."""
+
+import abc
+import concurrent.futures
+import os
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from tqdm import tqdm
+
+from context_jax.config import Label, LabelFormat
+from context_jax.data.records import Record, decode
+from context_jax.errors import InputError, listing
+from context_jax.images import Triplet
+
+# A data set that fits in this much memory is decoded only once.
+_CACHE_BYTES = 2**30
+
+Item = TypeVar("Item")
+
+
+class Source(abc.ABC):
+    """`labels` are those that at least one example has."""
+
+    def __init__(self, name: str, labels: frozenset[Label]) -> None:
+        self.name = name
+        self.labels = labels
+        self._cache: dict[int, Triplet] = {}
+        self._cached_bytes = 0
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def read(self, index: int) -> Triplet: ...
+
+    @abc.abstractmethod
+    def example_name(self, index: int) -> str: ...
+
+    def __getitem__(self, index: int) -> Triplet:
+        if not 0 <= index < len(self):
+            raise IndexError(index)
+        if (triplet := self._cache.get(index)) is None:
+            triplet = self.read(index)
+            size = sum(4 * part.width * part.height for part in triplet if part is not None)
+            # Judged by the mean so far, so that a set far too large keeps next to nothing.
+            if (self._cached_bytes + size) / (len(self._cache) + 1) * len(self) <= _CACHE_BYTES:
+                self._cache[index] = triplet
+                self._cached_bytes += size
+        return triplet
+
+
+class StoredSource(Source):
+    """A data set of encoded files."""
+
+    def __init__(self, name: str, labels: frozenset[Label], label_format: LabelFormat) -> None:
+        super().__init__(name, labels)
+        self.label_format = label_format
+
+    @abc.abstractmethod
+    def record(self, index: int) -> Record: ...
+
+    def read(self, index: int) -> Triplet:
+        return decode(self.record(index), self.label_format)
+
+    def example_name(self, index: int) -> str:
+        return self.record(index).name
+
+    def check(self, problems: Sequence[str] = ()) -> None:
+        def read(index: int) -> Triplet:
+            return decode(self.record(index), self.label_format, check=True)
+
+        check_each(self.name, read, range(len(self)), problems)
+
+
+def check_each(
+    name: str, read: Callable[[Item], object], items: Sequence[Item], known: Sequence[str] = ()
+) -> None:
+    """Reads every item, and raises one error for all that fail and the `known` problems."""
+
+    def problem(item: Item) -> str | None:
+        try:
+            read(item)
+        except InputError as error:
+            return str(error)
+        return None
+
+    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
+        results = tqdm(pool.map(problem, items), f"Checking {name}", len(items), False, delay=2)
+        problems = [*known, *filter(None, results)]
+    if len(problems) == 1:
+        raise InputError(problems[0])
+    if problems:
+        raise InputError(f"{name} has {len(problems)} problems:{listing(problems)}")

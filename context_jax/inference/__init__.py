@@ -1,0 +1,1 @@
+"""From images to erased images, masks and scores."""

@@ -1,0 +1,73 @@
+"""Gathers and checks a run's data and starting weights, before anything is compiled."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from context_jax.config import Config, ModelConfig
+from context_jax.data import catalog
+from context_jax.data.source import Source
+from context_jax.errors import InputError, listing
+from context_jax.model.network import Params
+from context_jax.training.schedule import data_by_stage
+from context_jax.weights import sources as weight_sources
+from context_jax.weights.adapt import adapt
+
+_log = logging.getLogger(__name__)
+
+Found = TypeVar("Found")
+
+
+class Inputs(NamedTuple):
+    model: ModelConfig  # With only the outputs that the data can teach.
+    training: dict[str, Source]
+    validation: Source | None
+    pretrained: Params
+
+
+def gather(cfg: Config, is_resuming: bool) -> Inputs:
+    """Names everything that is missing at once, and only then starts the slow reading."""
+    missing: list[str] = []
+
+    def locate(setting: str, find: Callable[..., Found], *arguments: object) -> Found | None:
+        try:
+            return find(*arguments)
+        except InputError as error:
+            missing.append(f"{setting}: {error}")
+            return None
+
+    names, held_out = data_by_stage(cfg)[-1], catalog.validation_spec(cfg.data)
+    settings = {name: "data.train" if name in cfg.data.train else "data.finetune" for name in names}
+    if held_out:
+        settings.setdefault(held_out, "data.validation")
+    openers = {
+        name: locate(setting, catalog.locate, name, cfg.data, cfg.model.size)
+        for name, setting in settings.items()
+    }
+    read_init = (
+        locate("init", weight_sources.locate, cfg.init) if cfg.init and not is_resuming else None
+    )
+    if missing:
+        raise InputError(missing[0] if len(missing) == 1 else f"Missing inputs:{listing(missing)}")
+
+    sources = {name: open_source() for name, open_source in openers.items() if open_source}
+    training = {name: sources[name] for name in names}
+    model, pretrained = _teachable(cfg.model, list(training.values())), {}
+    if read_init:
+        pretrained, unused = adapt(read_init(), model)
+        if unused:
+            _log.info("Not used from %s: %s", cfg.init, ", ".join(unused))
+    return Inputs(model, training, sources[held_out] if held_out else None, pretrained)
+
+
+def _teachable(model: ModelConfig, sources: list[Source]) -> ModelConfig:
+    for source in sources:
+        if source.labels.isdisjoint(model.outputs):
+            raise InputError(f"{source.name} has no {model.outputs[0]} labels (see model.outputs).")
+        if model.given and model.given not in source.labels:
+            raise InputError(f"{source.name} has no {model.given} labels (see model.given).")
+    outputs = tuple(label for label in model.outputs if any(label in s.labels for s in sources))
+    if outputs != model.outputs:
+        _log.info("The data has only %s labels, so the model will give only that output.", *outputs)
+    return dataclasses.replace(model, outputs=outputs)

@@ -1,0 +1,184 @@
+"""A training run, from its settings to its last checkpoint and its scores."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import logging
+import math
+import signal
+from collections.abc import Iterator
+
+import grain
+import jax
+from clu import parameter_overview
+from etils import epath
+from jax.sharding import Mesh
+
+from context_jax import sharding
+from context_jax.config import Config
+from context_jax.data import pipeline
+from context_jax.errors import InputError
+from context_jax.inference.evaluation import Evaluation, evaluate
+from context_jax.inference.predictor import Predictor
+from context_jax.training import schedule, workdir
+from context_jax.training.checkpoint import Checkpoints
+from context_jax.training.inputs import Inputs, gather
+from context_jax.training.logs import Logs
+from context_jax.training.step import (
+    TrainState,
+    abstract_state,
+    accumulation_steps,
+    init_state,
+    make_train_step,
+)
+from context_jax.weights import store
+from context_jax.weights.store import Weights
+
+_log = logging.getLogger(__name__)
+
+_MOST_SKIPPED = 10  # Steps in a row whose loss or gradient is not finite.
+
+
+def train(cfg: Config, directory: str) -> None:
+    """Trains in `directory`, going on from its latest checkpoint if it has one."""
+    path, mesh = store.absolute(directory), sharding.make_mesh(cfg.mesh.fsdp)
+    passes = accumulation_steps(cfg, mesh.size)
+    with (
+        workdir.claim(path),
+        Checkpoints(path / "checkpoints", cfg.report.keep_checkpoints) as checkpoints,
+    ):
+        start = checkpoints.latest_step() or 0
+        inputs = gather(cfg, is_resuming=start > 0)
+        sizes = {name: len(source) for name, source in inputs.training.items()}
+        (workdir.check_recipe if start else workdir.record_recipe)(path, cfg, sizes)
+        cfg = dataclasses.replace(cfg, model=inputs.model)
+        stages = schedule.plan(cfg, sizes)
+
+        like = abstract_state(cfg, mesh)
+        overview = parameter_overview.get_parameter_overview(like.params, include_stats=False)
+        (path / "parameters.txt").write_text(overview + "\n")
+        _log.info(
+            "%s parameters; %s steps of %d examples in %d pass(es) on %d x %s (data %d, fsdp %d).",
+            f"{parameter_overview.count_parameters(like.params):,}",
+            " + ".join(str(stage.steps) for stage in stages),
+            *(cfg.batch_size, passes, mesh.size, mesh.devices.flat[0].device_kind),
+            *mesh.axis_sizes,
+        )
+        if start:
+            _log.info("Resuming %s from step %d.", directory, start)
+        state = (
+            checkpoints.restore(start, like) if start else init_state(cfg, mesh, inputs.pretrained)
+        )
+        inputs.pretrained.clear()  # The host's copy is as large as the model.
+
+        state = _run_steps(cfg, path, mesh, inputs, stages, checkpoints, state)
+        if (step := int(state.step)) < sum(stage.steps for stage in stages):
+            _log.info("Stopped at step %d. Run the same command to go on.", step)
+        elif inputs.validation:
+            _report(_validate(cfg, mesh, inputs, state), inputs.validation.name, directory)
+        else:
+            _log.info(
+                "Finished. Set data.validation to score a run. The model is in %s.", directory
+            )
+
+
+def _run_steps(
+    cfg: Config,
+    path: epath.Path,
+    mesh: Mesh,
+    inputs: Inputs,
+    stages: list[schedule.Stage],
+    checkpoints: Checkpoints,
+    state: TrainState,
+) -> TrainState:
+    """Steps until the last stage ends or a signal arrives, and saves the step it stops at."""
+    start, total, report = int(state.step), sum(stage.steps for stage in stages), cfg.report
+    if start == total:
+        return state
+    train_step = make_train_step(cfg, schedule.learning_rate(stages), mesh)
+    data = [([inputs.training[name] for name in stage.data], stage.steps) for stage in stages]
+    batches = pipeline.batches(cfg, pipeline.examples(cfg, data), first_step=start)
+    batches = batches.map(functools.partial(sharding.global_batch, mesh=mesh))
+    batches = grain.experimental.ThreadPrefetchIterDataset(batches, prefetch_buffer_size=2)
+
+    skipped = 0
+    with (
+        contextlib.closing(iter(batches)) as stream,
+        Logs(path, start, total, cfg.batch_size) as logs,
+        _deferred_signals() as signals,
+    ):
+        for step, batch in enumerate(stream, start + 1):
+            with jax.set_mesh(mesh):
+                state, on_device = train_step(state, batch)
+            values = {name: float(value) for name, value in jax.device_get(on_device).items()}
+            skipped = 0 if all(map(math.isfinite, values.values())) else skipped + 1
+            if skipped == _MOST_SKIPPED:
+                raise InputError(
+                    f"The loss or its gradient was not finite in steps {step - skipped + 1} to "
+                    f"{step}, which changed no weights. Try a lower optimizer.learning_rate."
+                )
+
+            scores = {}
+            if _is_due(step, report.validate_every, total):
+                scores, picture = _validate(cfg, mesh, inputs, state, report.validation_examples)
+                logs.write_picture(step, picture)
+            logs.write_step(step, values, scores)
+            must_stop = bool(signals)
+            if _is_due(step, report.summary_every, total):
+                logs.write_summary(step)
+            if must_stop or _is_due(step, report.checkpoint_every, total):
+                logs.sync()
+                checkpoints.save(step, state, cfg.model)
+            if must_stop:
+                break
+    return state
+
+
+def _is_due(step: int, every: int, total: int) -> bool:
+    return step == total or (every > 0 and step % every == 0)
+
+
+def _validate(
+    cfg: Config, mesh: Mesh, inputs: Inputs, state: TrainState, limit: int | None = None
+) -> Evaluation:
+    """With no validation set, this only draws a few training examples, and gives no scores."""
+    predictor = Predictor(
+        Weights(cfg.model, state.params),
+        mesh,
+        batch_size=cfg.batch_size // accumulation_steps(cfg, mesh.size),
+        tile=None if cfg.model.pixel_scale else 0,  # As the model is trained.
+    )
+    training = next(iter(inputs.training.values()))
+    if inputs.validation:
+        return evaluate(predictor, inputs.validation, training, limit)
+    return evaluate(predictor, training, training, predictor.batch_size)._replace(scores={})
+
+
+def _report(evaluation: Evaluation, name: str, directory: str) -> None:
+    folder = epath.Path(directory).expanduser() / "eval"
+    folder.mkdir(exist_ok=True)
+    (folder / "metrics.json").write_text(json.dumps(evaluation.scores, indent=2) + "\n")
+    evaluation.picture.save(folder / "examples.png")
+    print(f"Scores on {name}, also in {folder / 'metrics.json'}:")
+    for score, value in evaluation.scores.items():
+        print(f"  {score:<11}{value:8.3f}")
+    print(f"Picture (input | erased | mask): {folder / 'examples.png'}")
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Notes SIGTERM and SIGINT instead of dying of them. A second Ctrl-C does interrupt."""
+    received: list[int] = []
+
+    def note(number: int, frame: object) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.append(number)
+
+    previous = {number: signal.signal(number, note) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,0 +1,33 @@
+"""AdamW as Painter sets it up, less the learning rate, which the step applies."""
+
+import jax
+import numpy as np
+import optax
+from flax import traverse_util
+
+from context_jax.config import ModelConfig, OptimizerConfig
+from context_jax.model.network import Params
+
+# Chosen by name, since stacking the blocks makes even a bias two-dimensional.
+_NOT_DECAYED = ("bias", "scale", "alphas", "positions")
+
+
+def make_optimizer(cfg: OptimizerConfig, model: ModelConfig) -> optax.GradientTransformation:
+    def is_decayed(params: Params) -> Params:
+        return traverse_util.path_aware_map(lambda path, _: path[-1] not in _NOT_DECAYED, params)
+
+    def slow_lower_layers(path: tuple[str, ...], update: jax.Array) -> jax.Array:
+        # The embedding is layer 0, block i is layer i + 1, and what starts fresh is on top.
+        blocks = {"embed": [-1], "early": model.early_blocks, "late": model.late_blocks}
+        below_top = model.depth - np.array(blocks.get(path[0], [model.depth]))
+        factors = (cfg.layer_decay**below_top).astype(np.float32)
+        return update * factors.reshape(-1, *[1] * (update.ndim - 1))
+
+    return optax.chain(
+        optax.clip_by_global_norm(cfg.clip_norm),
+        optax.scale_by_adam(cfg.beta1, cfg.beta2),
+        optax.add_decayed_weights(cfg.weight_decay, is_decayed),
+        optax.stateless(
+            lambda updates, _: traverse_util.path_aware_map(slow_lower_layers, updates)
+        ),
+    )

@@ -1,0 +1,127 @@
+"""The training state, and the one sharded, jitted function that advances it."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import einops
+import jax
+import jax.numpy as jnp
+import optax
+from flax import traverse_util
+from jax.sharding import AbstractMesh, Mesh, NamedSharding
+from jaxtyping import Array, Int
+
+from context_jax import sharding
+from context_jax.config import Config
+from context_jax.data.batch import Batch
+from context_jax.errors import InputError
+from context_jax.model.network import Params, bind, init_params, param_shapes
+from context_jax.training.loss import Scalars, count_pixels, loss_terms, total_loss
+from context_jax.training.optimizer import make_optimizer
+
+
+class TrainState(NamedTuple):
+    step: Int[Array, ""]  # The number of steps taken.
+    params: Params
+    optimizer: optax.OptState
+
+
+def abstract_state(cfg: Config, mesh: Mesh | AbstractMesh) -> TrainState:
+    """The state's shapes and shardings."""
+    shapes = jax.eval_shape(functools.partial(_start, cfg), param_shapes(cfg.model))
+    return jax.tree.map(
+        lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        shapes,
+        sharding.state_shardings(shapes, mesh, cfg.mesh.min_sharded_size),
+    )
+
+
+def init_state(cfg: Config, mesh: Mesh, pretrained: Params) -> TrainState:
+    """A new state, made in place on each device. Parameters not in `pretrained` start fresh."""
+    shardings = _shardings(cfg, mesh)
+    given = traverse_util.flatten_dict(pretrained)
+    places = traverse_util.flatten_dict(shardings.params)
+    given = {path: jax.device_put(array, places[path]) for path, array in given.items()}
+
+    @functools.partial(jax.jit, out_shardings=shardings, donate_argnums=0)
+    def start(given: dict[tuple[str, ...], Array]) -> TrainState:
+        fresh = traverse_util.flatten_dict(init_params(cfg.model, cfg.seed))
+        return _start(cfg, traverse_util.unflatten_dict(fresh | given))
+
+    return start(given)
+
+
+def accumulation_steps(cfg: Config, devices: int) -> int:
+    """The fewest equal passes that keep each device within `mesh.device_batch` examples."""
+    if cfg.batch_size % devices:
+        raise InputError(
+            f"batch_size must be a multiple of the number of devices ({devices}), "
+            f"not {cfg.batch_size}."
+        )
+    share = cfg.batch_size // devices
+    return next(n for n in range(-(-share // cfg.mesh.device_batch), share + 1) if share % n == 0)
+
+
+def make_train_step(
+    cfg: Config, schedule: optax.Schedule, mesh: Mesh | AbstractMesh
+) -> Callable[[TrainState, Batch], tuple[TrainState, Scalars]]:
+    """The step donates its state. Call it with `mesh` set as the current mesh."""
+    optimizer, shardings = make_optimizer(cfg.optimizer, cfg.model), _shardings(cfg, mesh)
+
+    def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, Scalars]:
+        gradients, terms = compute_gradients(cfg, mesh, state.params, batch)
+        loss, norm = total_loss(cfg.loss, terms), optax.tree.norm(gradients)
+        rate = jnp.asarray(schedule(state.step))
+        updates, moments = optimizer.update(gradients, state.optimizer, state.params)
+        updated = optax.tree.add_scale(state.params, -rate, updates), moments
+        # One bad batch must not reach the weights, and through them the checkpoints.
+        is_finite = jnp.isfinite(loss) & jnp.isfinite(norm)
+        params, moments = optax.tree.where(is_finite, updated, (state.params, state.optimizer))
+        metrics = {f"loss_{name}": term for name, term in terms.items()}
+        metrics |= {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
+        return TrainState(state.step + 1, params, moments), metrics
+
+    return jax.jit(
+        train_step,
+        in_shardings=(shardings, NamedSharding(mesh, sharding.BY_EXAMPLE)),
+        out_shardings=(shardings, NamedSharding(mesh, jax.P())),
+        donate_argnums=0,
+    )
+
+
+def compute_gradients(
+    cfg: Config, mesh: Mesh | AbstractMesh, params: Params, batch: Batch
+) -> tuple[Params, Scalars]:
+    """The gradient and the loss terms of a whole batch, accumulated over as many passes as needed."""
+    counts, places = count_pixels(cfg.model, batch), _shardings(cfg, mesh).params
+    dropout_key = jax.random.fold_in(jax.random.key(cfg.seed), 2**31)  # Apart from the weights'.
+
+    def loss(params: Params, part: Batch) -> tuple[Array, Scalars]:
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(dropout_key, part.position)
+        output = bind(cfg.model, params)(part.grid, part.hidden, keys)
+        terms = loss_terms(cfg.model, cfg.loss.beta, output, part, counts)
+        return total_loss(cfg.loss, terms), terms
+
+    def one_pass(part: Batch) -> tuple[Params, Scalars]:
+        gradients, terms = jax.grad(loss, has_aux=True)(params, sharding.by_example(part))
+        return jax.lax.with_sharding_constraint(gradients, places), terms
+
+    passes = accumulation_steps(cfg, mesh.size)
+    if passes == 1:
+        return one_pass(batch)
+    # Each pass takes every n-th example, which leaves all examples on their devices.
+    parts = jax.tree.map(lambda x: einops.rearrange(x, "(b n) ... -> n b ...", n=passes), batch)
+    one_pass = jax.jit(one_pass)  # Traced once, for its shapes and for the scan.
+    zeros = optax.tree.zeros_like(jax.eval_shape(one_pass, jax.tree.map(lambda x: x[0], parts)))
+    total, _ = jax.lax.scan(lambda sums, x: (optax.tree.add(sums, one_pass(x)), None), zeros, parts)
+    return total
+
+
+def _start(cfg: Config, params: Params) -> TrainState:
+    optimizer = make_optimizer(cfg.optimizer, cfg.model)
+    return TrainState(jnp.zeros((), jnp.int32), params, optimizer.init(params))
+
+
+def _shardings(cfg: Config, mesh: Mesh | AbstractMesh) -> TrainState:
+    return jax.tree.map(lambda x: x.sharding, abstract_state(cfg, mesh))

@@ -1,0 +1,1 @@
+"""Turns folders of images and labels into TFDS ArrayRecord data sets."""

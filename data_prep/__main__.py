@@ -1,0 +1,54 @@
+"""Turns a folder of images and labels into a data set that training takes by name."""
+
+import argparse
+import re
+from pathlib import Path
+
+from context_jax.config import DataConfig, LabelFormat
+from context_jax.errors import InputError, run_command
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m context_jax.data_prep", description=__doc__)
+    parser.add_argument("name", help="lower-case letters, digits and underscores")
+    parser.add_argument(
+        "folder",
+        type=Path,
+        help="holds image/ with erased/, mask/ or both; or one such folder for each split",
+    )
+    parser.add_argument("--root", default=DataConfig.root, help="default: %(default)s")
+    for field, meaning in {
+        "text": "white, black, or the mask values that are text, such as 100 or 1-255",
+        "ignore": "the mask values to leave out of losses and scores",
+        "orientation": "auto, stored or upright: how labels lie on images with an EXIF rotation",
+    }.items():
+        flag, default = f"--config.data.labels.{field}", getattr(LabelFormat, field)
+        parser.add_argument(flag, dest=field, default=default, help=meaning)
+    args = parser.parse_args()
+    labels = LabelFormat(args.text, args.ignore, args.orientation)
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", args.name) or args.name == "synthetic":
+        raise InputError(f"{args.name} cannot be a name. Use one such as my_scans.")
+    if not args.folder.is_dir():
+        raise InputError(f"The folder {args.folder} does not exist.")
+
+    from context_jax.data.folder import FolderSource, subfolders
+
+    from .builder import build
+
+    inner = [path for path in sorted(args.folder.iterdir()) if path.is_dir() and subfolders(path)]
+    folders = {_split_name(path): path for path in inner}
+    if subfolders(args.folder) or not folders:
+        folders = {"train": args.folder}
+    splits = {split: FolderSource(folder, labels) for split, folder in folders.items()}
+    directory = build(args.name, splits, args.root)
+    counts = ", ".join(f"{len(source)} in {split}" for split, source in splits.items())
+    print(f"Wrote {directory}: {counts}.")
+
+
+def _split_name(folder: Path) -> str:
+    name = re.sub(r"[^a-z0-9]+", "_", folder.name.lower())
+    return "validation" if name in ("val", "valid") else name
+
+
+if __name__ == "__main__":
+    run_command(main)
