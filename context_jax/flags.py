@@ -34,7 +34,7 @@ def load_config(path: str, overrides: Sequence[str] = ()) -> Config:
             else:
                 raise InputError(f"{flag} needs a value.")
         with config.ignore_type():  # `freeze` checks types, and names the field.
-            config[name] = _parse(text, kinds[name])
+            config.update_from_flattened_dict({name: _parse(text, kinds[name])})
     return freeze(config)
 
 

@@ -62,7 +62,7 @@ def _place(extent: tuple[float, float], size: tuple[int, int], rng: np.random.Ge
 def color_jitter(
     grey: float, cfg: AugmentConfig, rng: np.random.Generator
 ) -> Float[np.ndarray, "3 4"]:
-    """Brightness, contrast about `grey`, saturation and hue as one affine map: one pass, not four."""
+    """Brightness, contrast about `grey`, saturation and hue as one affine map, for one pass."""
     brightness, contrast, saturation = (
         1 + limit * rng.uniform(-1, 1) for limit in (cfg.brightness, cfg.contrast, cfg.saturation)
     )

@@ -84,5 +84,7 @@ class PixelHead(nnx.Module):
 
         if self.remat:
             decode_band = jax.checkpoint(decode_band, prevent_cse=False)
+        if len(bands) == 1:  # XLA's CPU convolutions have far slower gradients inside a loop.
+            return decode_band((above[0], features, below[0]))
         decoded = jax.lax.map(decode_band, (above, bands, below))
         return einops.rearrange(decoded, "bands b y x c -> b (bands y) x c")

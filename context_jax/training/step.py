@@ -93,7 +93,7 @@ def make_train_step(
 def compute_gradients(
     cfg: Config, mesh: Mesh | AbstractMesh, params: Params, batch: Batch
 ) -> tuple[Params, Scalars]:
-    """The gradient and the loss terms of a whole batch, accumulated over as many passes as needed."""
+    """The gradient and the loss terms of a whole batch, summed over its passes."""
     counts, places = count_pixels(cfg.model, batch), _shardings(cfg, mesh).params
     dropout_key = jax.random.fold_in(jax.random.key(cfg.seed), 2**31)  # Apart from the weights'.
 
