@@ -33,7 +33,7 @@ class Section:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value, kind = getattr(self, field.name), field.type
-            values = [value]
+            values: tuple = (value,)
             if typing.get_origin(kind) is tuple:
                 self.require(isinstance(value, tuple | list), field.name, "a list")
                 values, kind = tuple(value), typing.get_args(kind)[0]
@@ -297,7 +297,7 @@ class MeshConfig(Section):
     prefix = "mesh."
 
     fsdp: int = 0
-    device_batch: int = _within(2, 1)
+    device_batch: int = 0
     min_sharded_size: int = 2**18
 
 

@@ -1,6 +1,7 @@
 """The (data, fsdp) mesh. Batches are split over both axes, large parameters over `fsdp` alone."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -35,9 +36,28 @@ def state_shardings(state: Any, mesh: Mesh | AbstractMesh, min_size: int) -> Any
     return jax.tree.map(sharding, state)
 
 
+def default_device_batch(mesh: Mesh | AbstractMesh, tokens: int) -> int:
+    """Grids for one device and one pass: two of the paper's 2048 `tokens`, or more if smaller.
+
+    A CPU takes half as many. It gains nothing from more, and holds even bfloat16 in 32 bits.
+    """
+    is_cpu = mesh.abstract_mesh.abstract_device.platform == "cpu"
+    return max((2048 if is_cpu else 4096) // tokens, 1)
+
+
 def global_batch(local: Tree, mesh: Mesh) -> Tree:
     """Puts this host's examples on its devices, as its part of one global batch."""
     return jax.make_array_from_process_local_data(NamedSharding(mesh, BY_EXAMPLE), local)
+
+
+@contextlib.contextmanager
+def explain_out_of_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+            raise
+        raise InputError(f"The device ran out of memory. {remedy}") from error
 
 
 def _is_sharded() -> bool:

@@ -26,7 +26,7 @@ def build(name: str, splits: Mapping[str, StoredSource], root: str) -> epath.Pat
             contents = {role: file.content if file else b"" for role, file in files.items()}
             yield index, {"name": record.name, **contents}
 
-    class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+    class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
         VERSION = tfds.core.Version(f"{prepared.FORMAT_VERSION}.0.0")
         code_path = None  # Or TFDS looks for download checksums beside this file.
 

@@ -1,6 +1,10 @@
 """Keeps the tests, and the commands they start, on the CPU and off the network."""
 
 import os
+import tempfile
+
+import hypothesis
+import jaxtyping
 
 os.environ.update(
     JAX_PLATFORMS="cpu",
@@ -9,4 +13,17 @@ os.environ.update(
     NO_GCE_CHECK="true",
     HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
+)
+# One cache for all the processes of this session, so that each program compiles once.
+_cache = tempfile.TemporaryDirectory()
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+# The shapes in these modules' annotations are checked on every call that the tests make.
+jaxtyping.install_import_hook(
+    ["context_jax.model", "context_jax.kernels.attention", "context_jax.training.loss"],
+    "beartype.beartype",
 )

@@ -2,12 +2,19 @@
 
 import dataclasses
 import functools
+import io
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
 import numpy as np
+from PIL import Image
 from safetensors.numpy import load_file
 
+from context_jax.flags import load_config
+from context_jax.model.network import param_shapes
 from context_jax.weights.pytorch import from_pytorch
 
 ROOT = Path(__file__).parent.parent
@@ -50,3 +57,82 @@ def hide_query(grids, patch):
     hidden = np.zeros((count, 2 * width // height - 1, 2 * side, side), bool)
     hidden[:, :, side:] = True
     return hidden
+
+
+# Small enough to compile in seconds. Flags rather than a Config, so that commands can share them.
+TINY = [
+    "--config.model.size=16",
+    "--config.model.patch=4",
+    "--config.model.width=16",
+    "--config.model.decoder_width=4",
+    "--config.model.drop_path=0.1",
+    "--config.model.context_dropout=0.1",
+    "--config.model.context_drop_path=0.3",
+    "--config.data.synthetic.held_out=4",
+    "--config.report.validation_examples=4",
+]
+
+
+def tiny_config(*flags, **model):
+    cfg = load_config(str(ROOT / "configs" / "demo.py"), [*TINY, *flags])
+    return dataclasses.replace(cfg, model=dataclasses.replace(cfg.model, **model))
+
+
+def random_params(cfg, seed=0):
+    """Every parameter away from its initial value, so that none can be ignored unnoticed."""
+    rng = np.random.default_rng(seed)
+
+    def draw(path, shape):
+        mean = 1.0 if path[-1].key == "scale" else 0.0
+        return rng.normal(mean, 0.2, shape.shape).astype(np.float32)
+
+    return jax.tree.map_with_path(draw, param_shapes(cfg))
+
+
+def start_command(module, *arguments, devices=1, cwd=ROOT, **options):
+    """Starts `python -m context_jax.<module>` as a user would."""
+    return subprocess.Popen(
+        [sys.executable, "-m", f"context_jax.{module}", *map(str, arguments)],
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+        cwd=cwd,
+        text=True,
+        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,
+    )
+
+
+def run_command(module, *arguments, status=0, **options):
+    """The command's standard output and error."""
+    process = start_command(module, *arguments, **options)
+    output, errors = process.communicate(timeout=600)
+    assert process.returncode == status, errors
+    assert "Traceback" not in errors, errors
+    return output, errors
+
+
+def strokes(width=48, height=32):
+    """A mask with no symmetry: an L, a bar and a hairline."""
+    text = np.zeros((height, width), bool)
+    text[4:22, 5:10] = text[18:22, 5:20] = text[6:10, 26:42] = text[26, 24:40] = True
+    return text
+
+
+def write_folder(folder, count=3, names=("image", "erased", "mask"), seed=0):
+    """A data set of noise with white strokes. A name that is None leaves that label out."""
+    rng, text = np.random.default_rng(seed), strokes()
+    for index in range(count):
+        erased = rng.integers(0, 128, (*text.shape, 3), np.uint8)
+        image = np.where(text[..., None], np.uint8(255), erased)
+        for name, pixels in zip(names, (image, erased, text * np.uint8(255)), strict=True):
+            if name:
+                (folder / name).mkdir(parents=True, exist_ok=True)
+                Image.fromarray(pixels).save(folder / name / f"{index}.png")
+    return folder
+
+
+def encode(picture, format="PNG", orientation=None, **options):
+    if orientation:
+        options["exif"] = Image.Exif()
+        options["exif"][274] = orientation
+    buffer = io.BytesIO()
+    picture.save(buffer, format, **options)
+    return buffer.getvalue()

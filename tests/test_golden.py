@@ -50,7 +50,7 @@ def test_bfloat16_stays_close():
 
 def test_stages():
     cfg, params = golden_weights()
-    model, grid = bind(cfg, params), CASES["infer64/grid"]
+    model, grid = bind(cfg, jax.device_put(params)), CASES["infer64/grid"]
     embedded = model.embed(jax.numpy.asarray(grid), jax.numpy.asarray(hide_query(grid, cfg.patch)))
     (before_fusion,) = model.early(embedded, [2])
     after_fusion = model.fuse(before_fusion)

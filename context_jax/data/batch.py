@@ -1,22 +1,19 @@
 """What the input pipeline hands to the training step."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
-from jaxtyping import Array, Bool, Int, UInt8
-
-AnyArray = np.ndarray | Array
+from jaxtyping import Bool, Int, UInt8
 
 
 class Batch(NamedTuple):
     """Training grids: NumPy arrays on the host, JAX arrays once sharded. One example has no `b`."""
 
-    grid: UInt8[AnyArray, "*b height grid_width 3"]
+    grid: UInt8[Any, "*b height grid_width 3"]
     # The token positions of each label column that the model may not see.
-    hidden: Bool[AnyArray, "*b labels rows cols"]
+    hidden: Bool[Any, "*b labels rows cols"]
     # Whether the erased and the mask loss apply to the demonstration and to the query row.
-    scored: Bool[AnyArray, "*b 2 2"]
+    scored: Bool[Any, "*b 2 2"]
     # Pixels of the mask column whose class is unknown.
-    ignored: Bool[AnyArray, "*b height width"]
+    ignored: Bool[Any, "*b height width"]
     # The example's place in the run, which seeds its dropout.
-    position: Int[AnyArray, "*b"]
+    position: Int[Any, "*b"]

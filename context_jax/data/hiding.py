@@ -21,7 +21,7 @@ def hide(
     remaining = max(round(cfg.hidden_share * hidden.size), 1)
     for top, left, height, width in rectangles(grid, rng):
         window = hidden[top : top + height, left : left + width]
-        added = window.size - np.count_nonzero(window)
+        added = window.size - int(np.count_nonzero(window))
         if added <= remaining:
             window[...] = True
             remaining -= added

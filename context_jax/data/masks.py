@@ -24,7 +24,7 @@ def decode_mask(file: Image.Image, labels: LabelFormat) -> Image.Image:
         return Image.fromarray(mask)
     picture = _picture(file)
     grey = picture.convert("L")
-    if picture.mode == "RGB" and grey.getextrema()[1] < 2:  # (1, 0, 0) would round to black.
+    if picture.mode == "RGB" and np.max(grey) < 2:  # (1, 0, 0) would round to black.
         grey = Image.fromarray(np.asarray(picture).max(axis=-1))
     threshold, is_white = _threshold(grey), labels.text == "white"
     return grey.point([TEXT * ((level > threshold) == is_white) for level in range(256)])
@@ -78,8 +78,10 @@ def _picture(file: Image.Image) -> Image.Image:
         colors, alpha = rgba[..., :3], rgba[..., 3]
         if alpha.min() < alpha.max():
             drawn = colors[alpha > alpha.max() // 2]
-            # Strokes of one colour on a clear layer: whatever that colour, the alpha is the mask.
-            if np.ptp(drawn, axis=0).max() <= 16:
+            # On a clear layer, a few distinct colours are classes. With one colour, or with a
+            # photograph's, the alpha is the mask.
+            has_few = Image.fromarray(drawn[None]).getcolors(_MOST_CLASSES)
+            if not has_few or np.ptp(drawn, axis=0).max() <= 16:
                 return Image.fromarray(alpha)
         elif not alpha.any() and not np.ptp(colors, axis=(0, 1)).any():
             return Image.fromarray(alpha)  # A layer with nothing drawn on it.
@@ -90,6 +92,8 @@ def _threshold(grey: Image.Image) -> float:
     """Levels above this are the lighter class."""
     levels = np.flatnonzero(grey.histogram())
     darkest, lightest = levels[0], levels[-1]
+    if lightest == 1:
+        return 0.5
     if len(levels) == 2:
         return (darkest + lightest) / 2
     # A blank mask has one level, or a few if compressed; and coloured text is far from white.
@@ -101,6 +105,10 @@ def _has_third_class(picture: Image.Image, lossy: bool) -> bool:
     colors = picture.getcolors(_MOST_CLASSES)
     if colors is not None and (len(colors) <= 2 or not lossy):
         return len(colors) > 2
+    grey = np.asarray(picture.convert("L"))
+    low, high = int(grey.min()), int(grey.max())
+    if (abs(grey - (low + high) / 2) < (high - low) / 4).mean() > 0.25:
+        return True  # More middling levels than edges can explain: a picture, not a mask.
     # Among many colours, a class shows as flat areas; soft edges and ringing are never flat.
     pixels = np.atleast_3d(np.asarray(picture))
     contrast = int(np.ptp(pixels, axis=(0, 1)).max())

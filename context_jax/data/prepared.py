@@ -50,7 +50,7 @@ class PreparedSource(StoredSource):
             raise InputError(f"{directory} was prepared by a later release. Upgrade context_jax.")
         super().__init__(
             name,
-            frozenset(metadata["labels"][split] if is_ours else roles[1:]),
+            frozenset(metadata["labels"][split] if is_ours else set(LABELS) & set(roles)),
             LabelFormat.from_dict(metadata["label_format"]) if is_ours else label_format,
         )
         # TFDS would decode with OpenCV or Pillow, whichever it finds, and drop EXIF and palettes.

@@ -35,7 +35,8 @@ def evaluate(
             shown = demonstrations[_pick_demonstration(source, index, demonstrations)]
             yield Query(triplet.image, [shown], getattr(triplet, given) if given else None)
 
-    overlaps, removals, rows = [], [], []
+    overlaps, removals = [], []
+    rows: list[np.ndarray] = []
     for prediction in tqdm(predictor.run(queries()), "Scoring", count, leave=False, delay=2):
         answer = answers.popleft()
         if prediction.mask and answer.mask:

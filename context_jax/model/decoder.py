@@ -8,6 +8,7 @@ from jaxtyping import Array, Float
 
 from context_jax import sharding
 from context_jax.config import ModelConfig
+from context_jax.kernels import products
 from context_jax.kernels.common import precision_for
 from context_jax.model.layers import gelu, layer_norm, linear
 
@@ -48,7 +49,8 @@ class PixelHead(nnx.Module):
             width,
             width,
             (3, 3),
-            padding=((0, 0), (1, 1)),  # The rows above and below come with each band.
+            padding=products.PADDING,
+            conv_general_dilated=products.conv3x3,
             dtype=dtype,
             precision=precision_for(dtype),
             rngs=rngs,
@@ -84,7 +86,5 @@ class PixelHead(nnx.Module):
 
         if self.remat:
             decode_band = jax.checkpoint(decode_band, prevent_cse=False)
-        if len(bands) == 1:  # XLA's CPU convolutions have far slower gradients inside a loop.
-            return decode_band((above[0], features, below[0]))
         decoded = jax.lax.map(decode_band, (above, bands, below))
         return einops.rearrange(decoded, "bands b y x c -> b (bands y) x c")

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import einops
 import jax
@@ -98,7 +99,7 @@ class Encoder(nnx.Module):
         cfg = self.cfg
         graph, stacked = nnx.split(self.blocks)
 
-        def run_block(params: nnx.State, x: Array, index: Array) -> Array:
+        def run_block(params: Any, x: Array, index: Array) -> Array:
             drop_rate = cfg.drop_path * index / (cfg.depth - 1)
             block_keys = fold_in(keys, index) if cfg.drop_path else None
             block = nnx.merge(graph, params)

@@ -6,6 +6,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Key
 
 from context_jax.config import ModelConfig
+from context_jax.kernels import products
 from context_jax.kernels.common import precision_for
 
 # One random key for each example, so that its dropout does not depend on how a batch is split.
@@ -26,6 +27,7 @@ def linear(
         dtype=dtype,
         precision=precision_for(dtype),
         kernel_init=small_normal,
+        dot_general=products.dense,
         rngs=rngs,
     )
 

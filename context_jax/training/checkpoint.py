@@ -5,6 +5,7 @@ from typing import Self
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+import psutil
 from etils import epath
 
 from context_jax.config import ModelConfig
@@ -26,13 +27,14 @@ class Checkpoints:
     def __exit__(self, *exception: object) -> None:
         self._manager.close()
 
-    def latest_step(self) -> int | None:
-        return self._manager.latest_step()
-
     def save(self, step: int, state: TrainState, model: ModelConfig) -> None:
         items = store.save_items(Weights(model, state.params))
         items["optimizer"] = ocp.args.StandardSave(state.optimizer)
         self._manager.save(step, args=ocp.args.Composite(**items), force=True)
+        # On a CPU, a save in the background is a second copy in the memory that the step needs.
+        size = sum(array.nbytes for array in jax.tree.leaves(state))
+        if jax.default_backend() == "cpu" and size > psutil.virtual_memory().total / 8:
+            self._manager.wait_until_finished()
 
     def restore(self, step: int, like: TrainState) -> TrainState:
         """Reads a step straight into the shardings of `like`, whichever mesh wrote it."""

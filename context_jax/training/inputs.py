@@ -53,7 +53,8 @@ def gather(cfg: Config, is_resuming: bool) -> Inputs:
 
     sources = {name: open_source() for name, open_source in openers.items() if open_source}
     training = {name: sources[name] for name in names}
-    model, pretrained = _teachable(cfg.model, list(training.values())), {}
+    model = _teachable(cfg.model, list(training.values()))
+    pretrained: Params = {}
     if read_init:
         pretrained, unused = adapt(read_init(), model)
         if unused:

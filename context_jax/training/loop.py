@@ -21,6 +21,7 @@ from context_jax.data import pipeline
 from context_jax.errors import InputError
 from context_jax.inference.evaluation import Evaluation, evaluate
 from context_jax.inference.predictor import Predictor
+from context_jax.model.network import param_shapes
 from context_jax.training import schedule, workdir
 from context_jax.training.checkpoint import Checkpoints
 from context_jax.training.inputs import Inputs, gather
@@ -43,44 +44,46 @@ _MOST_SKIPPED = 10  # Steps in a row whose loss or gradient is not finite.
 def train(cfg: Config, directory: str) -> None:
     """Trains in `directory`, going on from its latest checkpoint if it has one."""
     path, mesh = store.absolute(directory), sharding.make_mesh(cfg.mesh.fsdp)
-    passes = accumulation_steps(cfg, mesh.size)
-    with (
-        workdir.claim(path),
-        Checkpoints(path / "checkpoints", cfg.report.keep_checkpoints) as checkpoints,
-    ):
-        start = checkpoints.latest_step() or 0
+    accumulation_steps(cfg, mesh)  # Refuses a batch that does not fit the mesh.
+    with workdir.claim(path):
+        start = store.latest_step(path / "checkpoints") or 0
         inputs = gather(cfg, is_resuming=start > 0)
         sizes = {name: len(source) for name, source in inputs.training.items()}
         (workdir.check_recipe if start else workdir.record_recipe)(path, cfg, sizes)
         cfg = dataclasses.replace(cfg, model=inputs.model)
         stages = schedule.plan(cfg, sizes)
+        _describe(cfg, path, mesh, stages)
 
-        like = abstract_state(cfg, mesh)
-        overview = parameter_overview.get_parameter_overview(like.params, include_stats=False)
-        (path / "parameters.txt").write_text(overview + "\n")
-        _log.info(
-            "%s parameters; %s steps of %d examples in %d pass(es) on %d x %s (data %d, fsdp %d).",
-            f"{parameter_overview.count_parameters(like.params):,}",
-            " + ".join(str(stage.steps) for stage in stages),
-            *(cfg.batch_size, passes, mesh.size, mesh.devices.flat[0].device_kind),
-            *mesh.axis_sizes,
-        )
-        if start:
-            _log.info("Resuming %s from step %d.", directory, start)
-        state = (
-            checkpoints.restore(start, like) if start else init_state(cfg, mesh, inputs.pretrained)
-        )
-        inputs.pretrained.clear()  # The host's copy is as large as the model.
+        with (
+            sharding.explain_out_of_memory("Lower mesh.device_batch, or raise mesh.fsdp."),
+            Checkpoints(path / "checkpoints", cfg.report.keep_checkpoints) as checkpoints,
+        ):
+            if start:
+                _log.info("Resuming %s from step %d.", directory, start)
+                state = checkpoints.restore(start, abstract_state(cfg, mesh))
+            else:
+                state = init_state(cfg, mesh, inputs.pretrained)
+                inputs.pretrained.clear()  # The host's copy is as large as the model.
+            state = _run_steps(cfg, path, mesh, inputs, stages, checkpoints, state)
 
-        state = _run_steps(cfg, path, mesh, inputs, stages, checkpoints, state)
         if (step := int(state.step)) < sum(stage.steps for stage in stages):
             _log.info("Stopped at step %d. Run the same command to go on.", step)
         elif inputs.validation:
             _report(_validate(cfg, mesh, inputs, state), inputs.validation.name, directory)
         else:
-            _log.info(
-                "Finished. Set data.validation to score a run. The model is in %s.", directory
-            )
+            _log.info("Finished; the model is in %s. Set data.validation to score it.", directory)
+
+
+def _describe(cfg: Config, path: epath.Path, mesh: Mesh, stages: list[schedule.Stage]) -> None:
+    params = param_shapes(cfg.model)
+    overview = parameter_overview.get_parameter_overview(params, include_stats=False)
+    (path / "parameters.txt").write_text(overview + "\n")
+    _log.info(
+        f"{parameter_overview.count_parameters(params):,} parameters; "
+        f"{' + '.join(str(stage.steps) for stage in stages)} steps of {cfg.batch_size} examples; "
+        f"{mesh.size} x {mesh.devices.flat[0].device_kind} (data {mesh.shape['data']}, "
+        f"fsdp {mesh.shape['fsdp']}); accumulation {accumulation_steps(cfg, mesh)}."
+    )
 
 
 def _run_steps(
@@ -119,7 +122,7 @@ def _run_steps(
                     f"{step}, which changed no weights. Try a lower optimizer.learning_rate."
                 )
 
-            scores = {}
+            scores: dict[str, float] = {}
             if _is_due(step, report.validate_every, total):
                 scores, picture = _validate(cfg, mesh, inputs, state, report.validation_examples)
                 logs.write_picture(step, picture)
@@ -146,7 +149,7 @@ def _validate(
     predictor = Predictor(
         Weights(cfg.model, state.params),
         mesh,
-        batch_size=cfg.batch_size // accumulation_steps(cfg, mesh.size),
+        batch_size=cfg.batch_size // accumulation_steps(cfg, mesh),
         tile=None if cfg.model.pixel_scale else 0,  # As the model is trained.
     )
     training = next(iter(inputs.training.values()))

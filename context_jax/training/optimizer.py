@@ -1,5 +1,7 @@
 """AdamW as Painter sets it up, less the learning rate, which the step applies."""
 
+from collections.abc import Mapping
+
 import jax
 import numpy as np
 import optax
@@ -13,10 +15,10 @@ _NOT_DECAYED = ("bias", "scale", "alphas", "positions")
 
 
 def make_optimizer(cfg: OptimizerConfig, model: ModelConfig) -> optax.GradientTransformation:
-    def is_decayed(params: Params) -> Params:
+    def is_decayed(params: Params) -> Mapping:
         return traverse_util.path_aware_map(lambda path, _: path[-1] not in _NOT_DECAYED, params)
 
-    def slow_lower_layers(path: tuple[str, ...], update: jax.Array) -> jax.Array:
+    def slow_lower_layers(path: tuple, update: jax.Array) -> jax.Array:
         # The embedding is layer 0, block i is layer i + 1, and what starts fresh is on top.
         blocks = {"embed": [-1], "early": model.early_blocks, "late": model.late_blocks}
         below_top = model.depth - np.array(blocks.get(path[0], [model.depth]))

@@ -1,6 +1,7 @@
 """The training state, and the one sharded, jitted function that advances it."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -52,15 +53,17 @@ def init_state(cfg: Config, mesh: Mesh, pretrained: Params) -> TrainState:
     return start(given)
 
 
-def accumulation_steps(cfg: Config, devices: int) -> int:
-    """The fewest equal passes that keep each device within `mesh.device_batch` examples."""
+def accumulation_steps(cfg: Config, mesh: Mesh | AbstractMesh) -> int:
+    """The fewest equal passes that keep each device within its batch."""
+    devices = mesh.size
     if cfg.batch_size % devices:
         raise InputError(
             f"batch_size must be a multiple of the number of devices ({devices}), "
             f"not {cfg.batch_size}."
         )
     share = cfg.batch_size // devices
-    return next(n for n in range(-(-share // cfg.mesh.device_batch), share + 1) if share % n == 0)
+    most = cfg.mesh.device_batch or sharding.default_device_batch(mesh, math.prod(cfg.model.grid))
+    return next(n for n in range(-(-share // most), share + 1) if share % n == 0)
 
 
 def make_train_step(
@@ -107,7 +110,7 @@ def compute_gradients(
         gradients, terms = jax.grad(loss, has_aux=True)(params, sharding.by_example(part))
         return jax.lax.with_sharding_constraint(gradients, places), terms
 
-    passes = accumulation_steps(cfg, mesh.size)
+    passes = accumulation_steps(cfg, mesh)
     if passes == 1:
         return one_pass(batch)
     # Each pass takes every n-th example, which leaves all examples on their devices.

@@ -1,6 +1,7 @@
 """Starts one model from another's weights, above all ConText from SegGPT."""
 
 import einops
+import jax.numpy as jnp
 import numpy as np
 from flax import traverse_util
 
@@ -38,7 +39,7 @@ def adapt(weights: Weights, cfg: ModelConfig) -> tuple[Params, list[str]]:
     shapes = traverse_util.flatten_dict(param_shapes(cfg), sep=".")
     for path, shape in shapes.items():
         if path.endswith("_table"):
-            params[path] = np.asarray(resize_linear(params[path], shape.shape[-2]))
+            params[path] = np.asarray(resize_linear(jnp.asarray(params[path]), shape.shape[-2]))
     if "embed.erased_token" in shapes:
         params.setdefault("embed.erased_token", params["embed.mask_token"])
 

@@ -1,0 +1,34 @@
+"""Imports run one way."""
+
+import ast
+
+from support import ROOT
+
+LAYERS = [
+    {"errors"},
+    {"config", "files"},
+    {"flags", "images"},
+    {"canvas", "sharding"},
+    {"kernels", "data"},
+    {"model"},
+    {"weights"},
+    {"inference"},
+    {"training"},
+    {"train", "convert", "__init__"},
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("context_jax"):
+            yield from (f"{node.module}.{alias.name}".split(".")[1] for alias in node.names)
+
+
+def test_each_part_imports_only_from_those_below_it():
+    package = ROOT / "context_jax"
+    for path in package.rglob("*.py"):
+        part = path.relative_to(package).parts[0].removesuffix(".py")
+        for other in set(imported_parts(path)) - {part}:
+            assert LEVEL[other] < LEVEL[part], f"{path} imports {other}"
+            assert (part, other) != ("model", "data"), path

@@ -1,0 +1,36 @@
+"""The CPU's own forms of products and convolutions, against JAX's."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from support import assert_close
+
+from context_jax.kernels import products
+
+
+def plain_conv(x, kernel):
+    layout = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(
+        x, kernel, (1, 1), [(0, 0), (1, 1)], dimension_numbers=layout
+    )
+
+
+@pytest.mark.parametrize(
+    "ours, plain, shapes, dtype, tolerance",
+    [
+        (products.conv3x3, plain_conv, [(2, 7, 6, 4), (3, 3, 4, 5)], jnp.float32, 1e-6),
+        (products.conv3x3, plain_conv, [(2, 7, 6, 4), (3, 3, 4, 5)], jnp.bfloat16, 2**-8),
+        (products.dense, jnp.matmul, [(2, 3, 7, 4), (4, 5)], jnp.bfloat16, 2**-8),
+    ],
+)
+def test_outputs_and_gradients(ours, plain, shapes, dtype, tolerance):
+    rng = np.random.default_rng(0)
+    inputs = [jnp.asarray(rng.normal(size=shape), dtype) for shape in shapes]
+    got, pullback = jax.vjp(ours, *inputs)
+    want, plain_pullback = jax.vjp(plain, *(x.astype(jnp.float32) for x in inputs))
+    cotangent = jnp.asarray(rng.normal(size=want.shape), dtype)
+    expected = want, *plain_pullback(cotangent.astype(jnp.float32))
+    for actual, wanted in zip((got, *pullback(cotangent)), expected, strict=True):
+        assert actual.dtype == dtype
+        assert_close(actual, wanted, tolerance)

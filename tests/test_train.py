@@ -1,0 +1,187 @@
+"""The train command, as real processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+import pytest
+from PIL import Image
+from support import GOLDEN, ROOT, TINY, run_command, start_command, write_folder
+
+from context_jax.weights.sources import load_weights
+
+STEPS = 60
+DEMO = f"--config={ROOT / 'configs' / 'demo.py'}"
+RUN = [
+    DEMO,
+    *TINY,
+    "--config.data.augment.jitter=0.8",
+    "--config.data.finetune=synthetic:validation",
+    "--config.schedule.steps=40",
+    "--config.schedule.finetune_steps=20",
+    "--config.mesh.device_batch=4",
+    "--config.report.checkpoint_every=7",
+    "--config.report.validate_every=25",
+]
+
+
+def logged(workdir):
+    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
+
+
+def final_state(workdir):
+    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
+        step = workdir / "checkpoints" / str(STEPS)
+        restore = lambda path: reader.restore(  # noqa: E731
+            path,
+            restore_args=jax.tree.map(
+                lambda _: ocp.RestoreArgs(restore_type=np.ndarray),
+                reader.metadata(path).item_metadata.tree,
+            ),
+        )
+        return [restore(step / item) for item in ("params", "optimizer")]
+
+
+def start_until(workdir, step, *flags):
+    """Starts a run, and returns once it has logged `step`."""
+    process = start_command("train", *RUN, *flags, f"--workdir={workdir}", start_new_session=True)
+    lines, deadline = workdir / "metrics.jsonl", time.monotonic() + 300
+    while not (lines.exists() and lines.read_bytes().count(b"\n") >= step):
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+    return process
+
+
+def test_a_run_and_its_interrupted_twin(tmp_path):
+    output, errors = run_command("train", *RUN, cwd=tmp_path)
+    whole = tmp_path / "runs" / "demo"
+    lines = logged(whole)
+    assert [line["step"] for line in lines] == list(range(1, STEPS + 1))
+    assert lines[-1]["loss"] < 0.8 * lines[0]["loss"]
+    assert [line["step"] for line in lines if "validation_fgiou" in line] == [25, 50, 60]
+    assert sorted(os.listdir(whole / "checkpoints")) == ["56", "60"]
+    assert "samples/s" in errors and "left" in errors
+    assert {"fgiou", "psnr", "input_psnr"} <= json.loads(
+        (whole / "eval/metrics.json").read_text()
+    ).keys()
+    assert "runs/demo/eval/examples.png" in output
+    assert Image.open(whole / "eval/examples.png").size == (3 * 260, 4 * 260)
+    events = b"".join(path.read_bytes() for path in (whole / "tensorboard").iterdir())
+    assert all(
+        tag in events for tag in (b"train/loss", b"validation/fgiou", b"predictions", b"PNG")
+    )
+
+    twin = tmp_path / "twin"
+    process = start_until(twin, 10, "--config.data.workers=1")
+    os.killpg(process.pid, signal.SIGTERM)  # As a scheduler does: the data worker gets it too.
+    assert "Run the same command" in process.communicate(timeout=120)[1]
+    assert process.returncode == 0
+    stopped = len(logged(twin))
+    assert stopped < STEPS and str(stopped) in os.listdir(twin / "checkpoints")
+
+    for step in (stopped + 9, 42):  # 42 is the start of a save, in the second stage.
+        process = start_until(twin, step)
+        process.kill()
+        process.communicate()
+        assert process.returncode == -signal.SIGKILL
+    with open(twin / "metrics.jsonl", "a") as log:
+        log.write('{"step": 9')  # A kill in the middle of a write.
+    assert "Resuming" in run_command("train", *RUN, f"--workdir={twin}")[1]
+    assert logged(twin) == lines
+    np.testing.assert_equal(final_state(twin), final_state(whole))
+
+    run_command("train", *RUN, f"--workdir={twin}", devices=2)  # A finished run stays finished.
+    _, errors = run_command("train", *RUN, f"--workdir={twin}", "--config.seed=1", status=1)
+    assert "seed was 0 and is now 1" in errors
+    assert logged(twin) == lines
+
+
+def test_a_workdir_takes_one_run_at_a_time(tmp_path):
+    process = start_until(tmp_path, 1)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        assert "Another run" in run_command("train", *RUN, f"--workdir={tmp_path}", status=1)[1]
+    finally:
+        process.kill()
+        process.communicate()
+
+
+def test_contextv_fine_tunes_a_pytorch_file_on_a_folder_of_masks(tmp_path):
+    folder = write_folder(tmp_path / "scans", names=("ori", None, "seg"))
+    sizes = {"size": 32, "patch": 16, "width": 32, "heads": 2, "decoder_width": 8}
+    _, errors = run_command(
+        "train",
+        f"--config={ROOT / 'configs' / 'contextv.py'}",
+        f"--workdir={tmp_path / 'run'}",
+        f"--config.init={GOLDEN / 'context_tiny.safetensors'}",
+        f"--config.data.train={folder}",
+        f"--config.data.finetune={folder}",
+        "--config.batch_size=2",
+        "--config.schedule.epochs=2",
+        "--config.model.learn_alphas=false",
+        *(f"--config.model.{name}={value}" for name, value in sizes.items()),
+        devices=2,
+    )
+    assert "only mask labels" in errors and "3 + 3 steps" in errors
+    assert all(np.isfinite(line["loss"]) for line in logged(tmp_path / "run"))
+    trained, start = (
+        load_weights(str(tmp_path / "run")),
+        load_weights(str(GOLDEN / "context_tiny.safetensors")),
+    )
+    assert (trained.config.outputs, trained.config.patch) == (("mask",), 16)
+    assert "alphas" not in trained.params["fuse"]
+    moved = [
+        weights.params["late"]["blocks"]["mlp"]["up"]["kernel"] for weights in (trained, start)
+    ]
+    assert 0 < np.abs(moved[0] - moved[1]).max() < 1e-3
+
+
+@pytest.mark.parametrize(
+    "variant, scores",
+    [
+        (["fusion=baseline", "pixel_head=false"], {"fgiou", "psnr"}),
+        (["fusion=linear", "outputs=erased", "given=mask", "pixel_scale=2"], {"psnr"}),
+    ],
+)
+def test_the_papers_variants_train_and_validate(tmp_path, variant, scores):
+    flags = [f"--config.model.{setting}" for setting in variant]
+    run_command("train", DEMO, *TINY, *flags, "--config.schedule.steps=2", f"--workdir={tmp_path}")
+    assert (
+        json.loads((tmp_path / "eval/metrics.json").read_text()).keys() & {"fgiou", "psnr"}
+        == scores
+    )
+
+
+def test_a_diverging_run_stops_and_says_where(tmp_path):
+    flags = "--config.loss.mask_weight=1e38", f"--workdir={tmp_path}"
+    assert "not finite in steps 1 to 10" in run_command("train", *RUN, *flags, status=1)[1]
+    assert logged(tmp_path)[0]["gradient_norm"] is None
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(load_weights(str(tmp_path)).params))
+
+
+def test_missing_inputs_are_all_named_with_the_commands_that_get_them(tmp_path):
+    config = f"--config={ROOT / 'configs' / 'contextv.py'}"
+    _, errors = run_command("train", config, "--config.data.root=sets", cwd=tmp_path, status=1)
+    for name in ("hiertext", "textseg", "totaltext", "scut_enstext"):
+        assert f"python -m context_jax.data_prep {name} FOLDER --root=sets" in errors
+    assert (
+        "convert hf://BAAI/seggpt-vit-large/model.safetensors --output=checkpoints/seggpt" in errors
+    )
+
+
+def test_the_launcher_passes_its_arguments_on(tmp_path):
+    result = subprocess.run(
+        [ROOT / "launch" / "repeatable.sh", DEMO, "--config.data.train=it's not/here"],
+        env=os.environ | {"PYTHON": sys.executable},
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert result.stderr == "error: data.train: The data folder it's not/here does not exist.\n"
