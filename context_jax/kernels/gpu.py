@@ -90,8 +90,12 @@ def _forward(
 ) -> tuple[Array, tuple]:
     batch, queries, heads, _ = q.shape
     log_sum = jax.ShapeDtypeStruct((batch, heads, queries), jnp.float32)
-    results = _launch(_forward_kernel, layout, queries, ((q, k, v), (bias,)), ((q,), (log_sum,)))
-    out, log_sum = (checkpoint_name(result, SAVED) for result in results)
+
+    @jax.jit  # Rematerialisation drops an unused jitted call, but never a bare kernel.
+    def run(q: Array, k: Array, v: Array, bias: _TiledBias | None) -> tuple[Array, ...]:
+        return _launch(_forward_kernel, layout, queries, ((q, k, v), (bias,)), ((q,), (log_sum,)))
+
+    out, log_sum = checkpoint_name(run(q, k, v, bias), SAVED)
     return out, (q, k, v, bias, out, log_sum)
 
 
