@@ -6,6 +6,7 @@ part of the library receives only its own section.
 
 import dataclasses
 import math
+import numbers
 import re
 import typing
 from collections.abc import Mapping
@@ -17,6 +18,9 @@ from context_jax.errors import InputError
 
 Label = Literal["erased", "mask"]
 LABELS: tuple[Label, ...] = ("erased", "mask")
+
+DEFAULT_CHECKPOINT = "hf://ferenas/ConText/contextv.pt"
+MOST_SHOTS = 16  # Each demonstration costs as much as the query itself; the paper uses up to 5.
 
 
 def _within(default: Any, low: float, high: float = math.inf) -> Any:
@@ -34,6 +38,8 @@ class Section:
         for field in dataclasses.fields(self):
             value, kind = getattr(self, field.name), field.type
             values: tuple = (value,)
+            if type(None) in typing.get_args(kind):
+                values, kind = values * (value is not None), typing.get_args(kind)[0]
             if typing.get_origin(kind) is tuple:
                 self.require(isinstance(value, tuple | list), field.name, "a list")
                 values, kind = tuple(value), typing.get_args(kind)[0]
@@ -49,7 +55,8 @@ class Section:
         elif kind in (int, float):
             low, high = field.metadata.get("range", (0, math.inf))
             span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
-            fits = type(value) in (int, kind) and math.isfinite(value) and low <= value <= high
+            is_number = isinstance(value, numbers.Integral if kind is int else numbers.Real)
+            fits = is_number and math.isfinite(value) and low <= value <= high
             noun = "a whole number" if kind is int else "a number"
             self.require(fits, field.name, f"{noun} {span}")
         else:
@@ -326,6 +333,28 @@ class Config(Section):
     schedule: ScheduleConfig = ScheduleConfig()
     mesh: MeshConfig = MeshConfig()
     report: ReportConfig = ReportConfig()
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictConfig(Section):
+    """The options of prediction, which docs/predict.md explains. None leaves the choice to us."""
+
+    size: int | None = _within(None, 1, 8192)
+    tile: int | None = None
+    shots: int | None = _within(None, 1, MOST_SHOTS)
+    double: bool = False
+    threshold: float = _within(0.5, 0, 1)
+    dilation: int = _within(3, 0, 1000)
+    dtype: Literal["bfloat16", "float32"] | None = None
+    batch_size: int | None = _within(None, 1)
+
+    def validate(self) -> None:
+        self.require(not self.tile or self.tile >= 16, "tile", "0, or at least 16")
+
+    def panel_size(self, model: ModelConfig) -> int:
+        size = self.size or model.size
+        self.require(size % model.patch == 0, "size", f"a multiple of the patch ({model.patch})")
+        return size
 
 
 def default_config() -> ConfigDict:

@@ -1,20 +1,33 @@
-"""Converts a SegGPT, Painter or ConText checkpoint to this project's format."""
+"""Converts SegGPT, Painter and ConText checkpoints to this project's format, and back."""
 
 import argparse
+from pathlib import Path
 
 from context_jax.errors import run_command
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m context_jax.convert", description=__doc__)
-    parser.add_argument("source", help="a .safetensors, .pt or .pth file, or hf://owner/repo/file")
-    parser.add_argument("--output", required=True, help="the folder to write")
+    parser.add_argument(
+        "source", help="a .safetensors, .pt or .pth file, hf://owner/repo/file, a folder or a run"
+    )
+    parser.add_argument(
+        "--output",
+        required=True,
+        help="a new folder; or a .pt, .pth or .safetensors file, for the official PyTorch layout",
+    )
     args = parser.parse_args()
 
-    from context_jax.weights import store
+    from context_jax.weights import pytorch, store, tensor_files
     from context_jax.weights.sources import load_weights
 
-    store.save(load_weights(args.source), args.output)
+    output = store.unused(args.output)
+    weights = load_weights(args.source)
+    if output.suffix.lower() in tensor_files.SUFFIXES:
+        wrapper = "model" if weights.config.fusion == "baseline" else "module"
+        tensor_files.write_tensors(pytorch.export(weights), Path(output), wrapper)
+    else:
+        store.save(weights, args.output)
     print(f"Wrote {args.output}.")
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 
 
@@ -21,6 +22,7 @@ def run_command(main: Callable[[], None]) -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False  # Our libraries set up the root logger as they please.
+    warnings.filterwarnings("ignore", "Image size")  # Pillow's, at half of the limit that we state.
     try:
         main()
     except InputError as error:

@@ -1,5 +1,6 @@
 """Reads `--config=FILE` and the `--config.a.b=VALUE` flags that override its fields."""
 
+import argparse
 import ast
 import dataclasses
 import difflib
@@ -10,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from context_jax.config import Config, freeze
+from context_jax.config import Config, LabelFormat, freeze
 from context_jax.errors import InputError
 
 _PREFIX = "--config."
@@ -36,6 +37,22 @@ def load_config(path: str, overrides: Sequence[str] = ()) -> Config:
         with config.ignore_type():  # `freeze` checks types, and names the field.
             config.update_from_flattened_dict({name: _parse(text, kinds[name])})
     return freeze(config)
+
+
+def add_label_flags(parser: argparse.ArgumentParser, title: str) -> None:
+    """The label settings of training, under the same names, so that one message serves all."""
+    group = parser.add_argument_group(title)
+    for field, meaning in {
+        "text": "white, black, or the mask values that are text, such as 100 or 1-255",
+        "ignore": "the mask values to leave out of losses and scores",
+        "orientation": "auto, stored or upright: how labels lie on images with an EXIF rotation",
+    }.items():
+        flag, default = f"{_PREFIX}{LabelFormat.prefix}{field}", getattr(LabelFormat, field)
+        group.add_argument(flag, dest=field, default=default, help=meaning)
+
+
+def label_format(args: argparse.Namespace) -> LabelFormat:
+    return LabelFormat(args.text, args.ignore, args.orientation)
 
 
 def setting_types(section: Any = Config) -> Iterator[tuple[str, Any]]:

@@ -1,8 +1,10 @@
 """Images and their labels in memory: opening, orienting, converting and resizing them."""
 
+import contextlib
 import io
 import os
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -14,6 +16,11 @@ BACKGROUND, IGNORED, TEXT = 0, 128, 255
 
 LUMA = np.array([0.299, 0.587, 0.114])  # The weights that turn RGB into grey.
 
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "AVIF", "BMP", "GIF", "PPM", "JPEG2000")
+MOST_PIXELS = 178_956_970  # Where Pillow stops, unless told otherwise for the whole process.
+MOST_SIDE = 100_000
+
+Name = str | os.PathLike[str]
 Box = tuple[float, float, float, float]  # Left, top, right, bottom.
 
 _TO_UPRIGHT = {
@@ -35,16 +42,44 @@ class Triplet(NamedTuple):
     mask: Image.Image | None = None
 
 
-def open_image(content: bytes, name: str | os.PathLike[str]) -> Image.Image:
-    """Decodes a whole file, so that damage shows here and under the file's name."""
+@contextlib.contextmanager
+def reading(name: Name) -> Iterator[None]:
+    """Turns the many ways in which Pillow refuses a file into one error that names it."""
     try:
-        image = Image.open(io.BytesIO(content))
-        image.load()
+        yield
+    except InputError:
+        raise
     except UnidentifiedImageError as error:
-        raise InputError(f"{name} is not an image that Pillow can read.") from error
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"{name} cannot be read: {error}") from error
+        raise InputError(f"{name} is not an image in {', '.join(FORMATS)} format.") from error
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{name} is over the limit of {MOST_PIXELS:,} pixels.") from error
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"{name} cannot be read: {reason}.") from error
+
+
+def open_header(file: BinaryIO, name: Name) -> Image.Image:
+    image = Image.open(file, formats=FORMATS)
+    check_size(image, name)
     return image
+
+
+def open_image(content: bytes, name: Name) -> Image.Image:
+    """Decodes a whole file, so that damage shows here and under the file's name."""
+    with reading(name):
+        image = open_header(io.BytesIO(content), name)
+        image.load()
+        image.getexif()
+    return image
+
+
+def check_size(image: Image.Image, name: Name) -> None:
+    width, height = image.size
+    if not 0 < width * height <= MOST_PIXELS or max(width, height) > MOST_SIDE:
+        raise InputError(
+            f"{name} is {width}x{height}. An image must have 1 to {MOST_PIXELS:,} pixels, and at "
+            f"most {MOST_SIDE:,} on a side."
+        )
 
 
 def orientation(image: Image.Image) -> int:
@@ -57,14 +92,8 @@ def turn_upright(image: Image.Image, orientation: int) -> Image.Image:
     return image if orientation == 1 else image.transpose(_TO_UPRIGHT[orientation])
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """The picture as a viewer shows it: 8 bits a channel, on white where it is transparent."""
-    if image.mode.startswith("I"):  # Pillow's own conversion would clip 16 bits at 255.
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+def turn_back(upright: Image.Image, orientation: int) -> Image.Image:
+    return turn_upright(upright, {6: 8, 8: 6}.get(orientation, orientation))
 
 
 def resize(triplet: Triplet, size: tuple[int, int]) -> Triplet:

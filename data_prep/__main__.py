@@ -4,7 +4,8 @@ import argparse
 import re
 from pathlib import Path
 
-from context_jax.config import DataConfig, LabelFormat
+from context_jax import flags
+from context_jax.config import DataConfig
 from context_jax.errors import InputError, run_command
 
 
@@ -17,15 +18,9 @@ def main() -> None:
         help="holds image/ with erased/, mask/ or both; or one such folder for each split",
     )
     parser.add_argument("--root", default=DataConfig.root, help="default: %(default)s")
-    for field, meaning in {
-        "text": "white, black, or the mask values that are text, such as 100 or 1-255",
-        "ignore": "the mask values to leave out of losses and scores",
-        "orientation": "auto, stored or upright: how labels lie on images with an EXIF rotation",
-    }.items():
-        flag, default = f"--config.data.labels.{field}", getattr(LabelFormat, field)
-        parser.add_argument(flag, dest=field, default=default, help=meaning)
+    flags.add_label_flags(parser, "labels")
     args = parser.parse_args()
-    labels = LabelFormat(args.text, args.ignore, args.orientation)
+    labels = flags.label_format(args)
     if not re.fullmatch(r"[a-z][a-z0-9_]*", args.name) or args.name == "synthetic":
         raise InputError(f"{args.name} cannot be a name. Use one such as my_scans.")
     if not args.folder.is_dir():

@@ -5,6 +5,8 @@ import tempfile
 
 import hypothesis
 import jaxtyping
+import numpy as np
+import pytest
 
 os.environ.update(
     JAX_PLATFORMS="cpu",
@@ -27,3 +29,25 @@ jaxtyping.install_import_hook(
     ["context_jax.model", "context_jax.kernels.attention", "context_jax.training.loss"],
     "beartype.beartype",
 )
+
+
+@pytest.fixture
+def ideal_model(monkeypatch):
+    """Swaps the network for a rule: what is light in the query is text, and is erased to grey 60.
+
+    Everything around the network stays real. Gives the list of the batches of grids that it saw.
+    """
+    from context_jax.inference import runner
+
+    seen = []
+
+    def predict(cfg, params, grids, hidden):
+        seen.append(grids := np.asarray(grids))
+        size = grids.shape[2] // 2
+        query = grids[:, 0, size:, :size].astype(np.float32)
+        level = ((query.min(axis=-1, keepdims=True) - 165) * 4 + 127.5).clip(0, 255)
+        outputs = {"erased": np.full_like(query, 60), "mask": level}
+        return {label: outputs[label] for label in cfg.outputs}
+
+    monkeypatch.setattr(runner, "_predict", predict)
+    return seen

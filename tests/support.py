@@ -136,3 +136,12 @@ def encode(picture, format="PNG", orientation=None, **options):
     buffer = io.BytesIO()
     picture.save(buffer, format, **options)
     return buffer.getvalue()
+
+
+def scene(width=64, height=64, seed=0):
+    """Dark noise with a white L, and where that is."""
+    text = np.zeros((height, width), bool)
+    y, x = height // 8, width // 8
+    text[y : 4 * y, x : 2 * x] = text[3 * y : 4 * y, x : 3 * x] = True
+    noise = np.random.default_rng(seed).integers(70, 100, (height, width, 3), np.uint8)
+    return np.where(text[..., None], np.uint8(255), noise), text

@@ -7,14 +7,14 @@ from support import ROOT
 LAYERS = [
     {"errors"},
     {"config", "files"},
-    {"flags", "images"},
+    {"flags", "images", "modes"},
     {"canvas", "sharding"},
     {"kernels", "data"},
     {"model"},
     {"weights"},
     {"inference"},
     {"training"},
-    {"train", "convert", "__init__"},
+    {"train", "convert", "predict", "__init__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 

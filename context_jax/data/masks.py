@@ -24,7 +24,7 @@ def decode_mask(file: Image.Image, labels: LabelFormat) -> Image.Image:
         return Image.fromarray(mask)
     picture = _picture(file)
     grey = picture.convert("L")
-    if picture.mode == "RGB" and np.max(grey) < 2:  # (1, 0, 0) would round to black.
+    if picture.mode == "RGB" and not any(grey.histogram()[2:]):  # (1, 0, 0) would round to black.
         grey = Image.fromarray(np.asarray(picture).max(axis=-1))
     threshold, is_white = _threshold(grey), labels.text == "white"
     return grey.point([TEXT * ((level > threshold) == is_white) for level in range(256)])

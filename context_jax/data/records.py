@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from context_jax import images
+from context_jax import images, modes
 from context_jax.config import LabelFormat
 from context_jax.data.masks import check_mask, decode_mask
 from context_jax.errors import InputError
@@ -26,13 +26,13 @@ class Record(NamedTuple):
 
 def decode(record: Record, labels: LabelFormat, check: bool = False) -> Triplet:
     """`check` adds the slower tests of a mask's meaning, which one pass over a data set needs."""
-    stored = images.open_image(record.image.content, record.image.name)
-    image = images.turn_upright(images.to_rgb(stored), images.orientation(stored))
+    stored = _open_picture(record.image)
+    image = images.turn_upright(modes.to_rgb(stored), images.orientation(stored))
     erased = mask = None
     if record.erased is not None:
-        file = images.open_image(record.erased.content, record.erased.name)
+        file = _open_picture(record.erased)
         turn = _label_orientation(file, record.erased.name, stored, labels)
-        erased = images.turn_upright(images.to_rgb(file), turn)
+        erased = images.turn_upright(modes.to_rgb(file), turn)
     if record.mask is not None:
         file = images.open_image(record.mask.content, record.mask.name)
         turn = _label_orientation(file, record.mask.name, stored, labels)
@@ -45,6 +45,12 @@ def decode(record: Record, labels: LabelFormat, check: bool = False) -> Triplet:
         if check:
             check_mask(file, labels, record.mask.name)
     return Triplet(image, erased, mask)
+
+
+def _open_picture(file: File) -> Image.Image:
+    picture = images.open_image(file.content, file.name)
+    modes.check_mode(picture, file.name)
+    return picture
 
 
 def _label_orientation(

@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageStat
 
-from context_jax import images
-from context_jax.config import LABELS, SyntheticConfig
+from context_jax.config import LABELS, LabelFormat, SyntheticConfig
+from context_jax.data.records import File, Record, decode
 from context_jax.data.source import Source, check_each
 from context_jax.errors import InputError
 from context_jax.files import list_files, read_bytes
@@ -111,8 +111,7 @@ def _load_font(path: Path | None, height: int) -> ImageFont.FreeTypeFont:
 
 
 def _open_photo(path: Path) -> Image.Image:
-    file = images.open_image(read_bytes(path), path)
-    return images.turn_upright(images.to_rgb(file), images.orientation(file))
+    return decode(Record(path.name, File(str(path), read_bytes(path))), LabelFormat()).image
 
 
 def _listed(setting: str, location: str) -> list[Path]:

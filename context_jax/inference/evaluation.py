@@ -1,7 +1,5 @@
 """Scores a predictor on a data set. The predictor never sees the labels that it is scored on."""
 
-import collections
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +9,9 @@ from tqdm import tqdm
 from context_jax.data.source import Source
 from context_jax.images import Triplet
 from context_jax.inference import metrics
+from context_jax.inference.demonstrations import built_in
 from context_jax.inference.predictor import Prediction, Predictor, Query
+from context_jax.inference.streams import with_results
 
 _SHOWN = 6  # Examples in the picture.
 _PICTURE_SIDE = 256
@@ -26,19 +26,18 @@ def evaluate(
     predictor: Predictor, source: Source, demonstrations: Source, limit: int | None = None
 ) -> Evaluation:
     """Scores the first `limit` examples, each with a random other one as its demonstration."""
-    count, given = min(limit or len(source), len(source)), predictor.weights.config.given
-    answers: collections.deque[Triplet] = collections.deque()
+    count = min(limit or len(source), len(source))
 
-    def queries() -> Iterator[Query]:
-        for index in range(count):
-            answers.append(triplet := source[index])
-            shown = demonstrations[_pick_demonstration(source, index, demonstrations)]
-            yield Query(triplet.image, [shown], getattr(triplet, given) if given else None)
+    def query(index: int, example: Triplet) -> Query:
+        shown = _pick_demonstration(demonstrations, example, np.random.default_rng(index))
+        given = getattr(example, predictor.given) if predictor.given else None
+        return predictor.query(example.image, demonstrations=[shown], given=given)
 
+    examples = (source[index] for index in range(count))
+    results = with_results(lambda xs: predictor.run(map(query, range(count), xs)), examples)
     overlaps, removals = [], []
     rows: list[np.ndarray] = []
-    for prediction in tqdm(predictor.run(queries()), "Scoring", count, leave=False, delay=2):
-        answer = answers.popleft()
+    for answer, prediction in tqdm(results, "Scoring", count, leave=False, delay=2):
         if prediction.mask and answer.mask:
             overlaps.append(
                 metrics.overlap(np.asarray(prediction.mask) > 0, np.asarray(answer.mask))
@@ -54,11 +53,12 @@ def evaluate(
     return Evaluation(scores, Image.fromarray(np.vstack(rows)))
 
 
-def _pick_demonstration(source: Source, index: int, demonstrations: Source) -> int:
-    pick = int(np.random.default_rng(index).integers(len(demonstrations)))
-    # One folder can be named in two ways, so compare the pictures themselves.
-    is_query = demonstrations[pick].image == source[index].image
-    return (pick + is_query) % len(demonstrations)
+def _pick_demonstration(source: Source, query: Triplet, rng: np.random.Generator) -> Triplet:
+    # One picture can be in two sets, or twice in one, so compare the pictures themselves.
+    start = int(rng.integers(len(source)))
+    candidates = (source[(start + offset) % len(source)] for offset in range(len(source)))
+    others = (other for other in candidates if other.image.tobytes() != query.image.tobytes())
+    return next(others, None) or built_in(_PICTURE_SIDE)[0]
 
 
 def _removal_scores(

@@ -3,19 +3,29 @@
 import collections
 import dataclasses
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+import os
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 from PIL import Image
 from scipy import ndimage
 
-from context_jax import images
-from context_jax.images import LUMA, TEXT, Triplet
-from context_jax.inference.runner import Panels, Prompt, run_prompts
+from context_jax import images, modes, sharding
+from context_jax.config import DEFAULT_CHECKPOINT, LabelFormat, PredictConfig
+from context_jax.errors import InputError
+from context_jax.images import LUMA, Triplet
+from context_jax.inference import demonstrations as demos
+from context_jax.inference import inputs
+from context_jax.inference.inputs import ImageLike
+from context_jax.inference.runner import Panels, Prompt, Runner, place_on_devices
+from context_jax.inference.streams import with_results
 from context_jax.inference.tiling import Tiling
+from context_jax.weights.sources import load_weights
 from context_jax.weights.store import Weights
 
 # Without a mask output, text is where erasing changes this many grey levels: the paper's rule.
@@ -23,70 +33,173 @@ _LEAST_CHANGE = 25
 
 
 class Query(NamedTuple):
-    """An upright RGB image and its demonstrations. It has no place for the answer."""
+    """An upright image, made ready by `Predictor.query`. It has no place for the answer."""
 
     image: Image.Image
-    demonstrations: Sequence[Triplet]
-    given: Image.Image | None = None  # The other label, for a pilot model.
+    tiling: Tiling
+    demonstrations: Sequence[Triplet]  # As panels.
+    region: Image.Image | None  # 1-bit: where text may be found and erased.
+    given: Image.Image | None  # The other label, for a pilot model.
 
 
 class Prediction(NamedTuple):
-    """An output that the model was not trained for is None."""
+    """Upright, and of the input's size: PIL images, or arrays if the input was one.
 
-    erased: Image.Image | None
-    mask: Image.Image | None
+    `erased` has the input's mode, and `mask` is 255 on text and 0 elsewhere. An output that the
+    model was not trained for is None.
+    """
+
+    erased: Any
+    mask: Any
 
 
-@dataclasses.dataclass(frozen=True)
 class Predictor:
-    weights: Weights
-    mesh: Mesh
-    batch_size: int
-    tile: int | None = None
-    threshold: float = 0.5
-    dilation: int = 3  # In the model's pixels, on each side of the text.
+    """Erases and segments text: `Predictor.load()("photo.jpg").erased.save("clean.png")`."""
+
+    def __init__(
+        self,
+        weights: Weights,
+        mesh: Mesh,
+        cfg: PredictConfig,
+        demonstrations: Sequence[Triplet] = (),
+    ) -> None:
+        """`weights` are already on the devices of `mesh`. Most callers want `load`."""
+        self._model, self._cfg = weights.config, cfg
+        self.outputs, self.given = weights.config.outputs, weights.config.given
+        self._size = cfg.panel_size(weights.config)
+        self._demonstrations = self._as_panels(demonstrations)
+        tokens = 2 * (self._size // self._model.patch) ** 2 * max(len(demonstrations), 1)
+        per_device = cfg.batch_size or sharding.default_device_batch(mesh, tokens)
+        self._runner = Runner(weights, mesh, per_device * mesh.size)
+
+    @classmethod
+    def load(
+        cls,
+        checkpoint: str | os.PathLike[str] = DEFAULT_CHECKPOINT,
+        *,
+        demo: str | os.PathLike[str] | None = None,
+        demo_labels: LabelFormat = LabelFormat(),  # noqa: B008
+        **options: Any,
+    ) -> Self:
+        """`demo` is a folder of labelled examples; `options` are the fields of `PredictConfig`."""
+        cfg = PredictConfig.from_dict(options)
+        shown = demos.from_folder(Path(demo), demo_labels, cfg.shots) if demo else None
+        model, params = load_weights(checkpoint)
+        if model.given:
+            raise InputError(f"{checkpoint} is a pilot model: it needs each image's {model.given}.")
+        shown = shown or demos.built_in(cfg.panel_size(model), cfg.shots or 1)
+        model = dataclasses.replace(
+            model,
+            outputs=demos.outputs_shown(shown, model),
+            dtype=cfg.dtype or ("float32" if jax.default_backend() == "cpu" else "bfloat16"),
+        )
+        mesh = sharding.make_mesh(fsdp=1)
+        return cls(place_on_devices(Weights(model, params), mesh), mesh, cfg, shown)
+
+    def __call__(
+        self, image: ImageLike | Iterable[ImageLike], region: ImageLike | None = None
+    ) -> Any:
+        """One image gives a `Prediction`, a list a list of them, and an iterator an iterator.
+
+        An image is a path, a PIL image or an array. `region` is a mask of the same size, white
+        where erasing is allowed.
+        """
+        if not inputs.is_many(image):
+            return next(self._predict([image], region))
+        predictions = self._predict(image, region)
+        return list(predictions) if isinstance(image, Sized) else predictions
+
+    def query(
+        self,
+        upright: Image.Image,
+        region: ImageLike | None = None,
+        demonstrations: Sequence[Triplet] = (),
+        given: Image.Image | None = None,
+    ) -> Query:
+        """Checks one image for `run`. `demonstrations` replace the predictor's own."""
+        return Query(
+            upright,
+            Tiling.choose(upright.size, self._model, self._size, self._cfg.tile),
+            self._as_panels(demonstrations) or self._demonstrations,
+            None if region is None else inputs.to_region(region, upright.size),
+            given,
+        )
 
     def run(self, queries: Iterable[Query]) -> Iterator[Prediction]:
         """Tiles of different images share batches of one shape, so the model compiles once."""
-        cfg = self.weights.config
-        waiting: collections.deque[tuple[Image.Image, Tiling]] = collections.deque()
+        waiting: collections.deque[Query] = collections.deque()
 
         def prompts() -> Iterator[Prompt]:
             for query in queries:
-                tiling = Tiling.choose(query.image.size, cfg, self.tile)
-                waiting.append((query.image, tiling))
-                shown = [self._as_panels(triplet) for triplet in query.demonstrations]
-                visible = Triplet(query.image, **({cfg.given: query.given} if cfg.given else {}))
-                yield from (Prompt(shown, tile) for tile in tiling.cut(visible))
+                waiting.append(query)
+                given = {self.given: query.given} if self.given else {}
+                for tile in query.tiling.cut(Triplet(modes.to_rgb(query.image), **given)):
+                    yield Prompt(query.demonstrations, tile)
 
-        tiles = run_prompts(self.weights, self.mesh, prompts(), self.batch_size)
+        tiles = self._run_twice(prompts()) if self._cfg.double else self._runner(prompts())
         for first in tiles:
-            image, tiling = waiting.popleft()
-            yield self._finish(image, tiling.stitch(itertools.chain([first], tiles)))
+            query = waiting.popleft()
+            yield self._finish(query, query.tiling.stitch(itertools.chain([first], tiles)))
 
-    def _as_panels(self, demonstration: Triplet) -> Triplet:
-        """The whole demonstration or, for a model of one pixel scale, its tile with most text."""
-        cfg = self.weights.config
-        tiling = Tiling.choose(demonstration.image.size, cfg, None if cfg.pixel_scale else 0)
-        return max(
-            tiling.cut(demonstration), key=lambda t: t.mask.histogram()[TEXT] if t.mask else 0
-        )
+    def _as_panels(self, demonstrations: Sequence[Triplet]) -> list[Triplet]:
+        return [demos.as_panels(triplet, self._model, self._size) for triplet in demonstrations]
 
-    def _finish(self, image: Image.Image, outputs: Panels) -> Prediction:
-        mask = erased = None
+    def _predict(self, items: Any, region: ImageLike | None) -> Iterator[Prediction]:
+        def predict(items: Iterator[Any]) -> Iterator[Prediction]:
+            return self.run(self.query(inputs.to_upright(item), region) for item in items)
+
+        for item, (erased, mask) in with_results(predict, items):
+            if inputs.is_array(item):
+                erased, mask = (
+                    erased and np.array(erased).reshape(item.shape),
+                    mask and np.array(mask),
+                )
+            yield Prediction(erased, mask)
+
+    def _run_twice(self, prompts: Iterable[Prompt]) -> Iterator[Panels]:
+        """Double inference: each query, with its first result, is its own second demonstration."""
+
+        def again(prompt: Prompt, outputs: Panels) -> Prompt:
+            solved = prompt.query
+            if "erased" in outputs:
+                solved = solved._replace(erased=_to_image(outputs["erased"]))
+            if "mask" in outputs:
+                text = outputs["mask"][..., 0] > 255 * self._cfg.threshold
+                solved = solved._replace(mask=_to_mask(text))
+            return Prompt([solved], prompt.query)
+
+        return self._runner(itertools.starmap(again, with_results(self._runner, prompts)))
+
+    def _finish(self, query: Query, outputs: Panels) -> Prediction:
+        """Brings the outputs from the model's resolution to the image's."""
+        image, erased = query.image, None
         if "mask" in outputs:
-            score, limit = outputs["mask"][..., 0], 255 * self.threshold
-            full_size = Image.fromarray(score).resize(image.size, Image.Resampling.BILINEAR)
-            mask, text = Image.fromarray(np.asarray(full_size) > limit).convert("L"), score > limit
+            level = Image.fromarray(outputs["mask"][..., 0])
+            level = level.resize(image.size, Image.Resampling.BILINEAR)
+            text = np.asarray(level) > 255 * self._cfg.threshold
         else:
-            seen = images.resize(Triplet(image), outputs["erased"].shape[1::-1]).image
-            text = np.abs(outputs["erased"] - np.asarray(seen)) @ LUMA > _LEAST_CHANGE
+            text = _changed(image, outputs["erased"])
+        allowed = True if query.region is None else np.asarray(query.region)
+        text = text & allowed
         if "erased" in outputs:
-            fill = Image.fromarray(outputs["erased"].round().astype(np.uint8))
-            fill = fill.resize(image.size, Image.Resampling.BILINEAR)
-            erased = Image.composite(fill, image, self._erased_area(text, image.size))
-        return Prediction(erased, mask)
+            scale = np.divide(text.shape, outputs["erased"].shape[:2])
+            reach = np.ceil(self._cfg.dilation * scale).astype(int)
+            area = Image.fromarray(ndimage.maximum_filter(text, 2 * reach + 1) & allowed)
+            fill = _to_image(outputs["erased"]).resize(image.size, Image.Resampling.BILINEAR)
+            erased = modes.paste_rgb(image, fill, area)
+        return Prediction(erased, _to_mask(text) if "mask" in outputs else None)
 
-    def _erased_area(self, text: Bool[np.ndarray, "h w"], size: tuple[int, int]) -> Image.Image:
-        dilated = ndimage.maximum_filter(text, size=2 * self.dilation + 1)
-        return Image.fromarray(dilated).resize(size, Image.Resampling.NEAREST)
+
+def _changed(image: Image.Image, erased: Float[np.ndarray, "y x 3"]) -> Bool[np.ndarray, "h w"]:
+    """Compared at the model's resolution, where the detail that it never saw cannot differ."""
+    seen = images.resize(Triplet(modes.to_rgb(image)), (erased.shape[1], erased.shape[0])).image
+    changed = Image.fromarray(np.abs(erased - np.asarray(seen)) @ LUMA > _LEAST_CHANGE)
+    return np.asarray(changed.resize(image.size, Image.Resampling.NEAREST))
+
+
+def _to_image(colors: Float[np.ndarray, "h w 3"]) -> Image.Image:
+    return Image.fromarray(colors.round().astype(np.uint8))
+
+
+def _to_mask(text: Bool[np.ndarray, "h w"]) -> Image.Image:
+    return Image.fromarray(text).convert("L")

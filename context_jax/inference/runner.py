@@ -1,5 +1,6 @@
 """The model's side of prediction: panels in, panels out, in batches of one fixed shape."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
+from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Bool, Float, UInt8
 
 from context_jax import canvas, sharding
@@ -16,6 +17,8 @@ from context_jax.config import Label, ModelConfig
 from context_jax.images import Triplet
 from context_jax.model.network import Params, bind
 from context_jax.weights.store import Weights
+
+_REMEDY = "Lower --batch-size, or if that is 1, --shots or --size."
 
 
 class Prompt(NamedTuple):
@@ -29,31 +32,48 @@ class Prompt(NamedTuple):
 Panels = dict[Label, Float[np.ndarray, "size size channels"]]
 
 
-def run_prompts(
-    weights: Weights, mesh: Mesh, prompts: Iterable[Prompt], batch_size: int
-) -> Iterator[Panels]:
-    """The device works on each batch while the caller consumes the one before."""
-    prompts, pending = iter(prompts), None
-    while batch := list(itertools.islice(prompts, batch_size)):
-        started = len(batch), _start(weights, mesh, batch + batch[-1:] * (batch_size - len(batch)))
-        if pending:
-            yield from _collect(*pending)
-        pending = started
-    if pending:
-        yield from _collect(*pending)
+@dataclasses.dataclass(frozen=True)
+class Runner:
+    weights: Weights
+    mesh: Mesh
+    batch_size: int
+
+    def __call__(self, prompts: Iterable[Prompt]) -> Iterator[Panels]:
+        """The device works on each batch while the caller consumes the one before."""
+        prompts, pending = iter(prompts), None
+        with sharding.explain_out_of_memory(_REMEDY):
+            while batch := list(itertools.islice(prompts, self.batch_size)):
+                padding = batch[-1:] * (self.batch_size - len(batch))
+                started = len(batch), self._start(batch + padding)
+                if pending:
+                    yield from _collect(*pending)
+                pending = started
+            if pending:
+                yield from _collect(*pending)
+
+    def _start(self, prompts: Sequence[Prompt]) -> dict[Label, Array]:
+        cfg, params = self.weights
+        outputs: dict[Label, Array] = {}
+        # One pass gives all outputs, except in the baseline, which takes one pass for each.
+        for columns in dict.fromkeys(canvas.label_columns(cfg, task) for task in cfg.outputs):
+            grids, hidden = zip(*(_grids(cfg, prompt, columns) for prompt in prompts), strict=True)
+            batch = sharding.global_batch((np.stack(grids), np.stack(hidden)), self.mesh)
+            with jax.set_mesh(self.mesh):
+                panels = _predict(cfg, params, *batch)
+            outputs |= {label: panel for label, panel in panels.items() if label in columns}
+        return outputs
 
 
-def _start(weights: Weights, mesh: Mesh, prompts: Sequence[Prompt]) -> dict[Label, Array]:
-    cfg, outputs = weights.config, {}
-    # One pass gives all outputs, except in the baseline, which takes one pass for each.
-    for columns in dict.fromkeys(canvas.label_columns(cfg, task) for task in cfg.outputs):
-        grids, hidden = (
-            np.stack(x) for x in zip(*(_grids(cfg, p, columns) for p in prompts), strict=True)
-        )
-        with jax.set_mesh(mesh):
-            panels = _predict(cfg, weights.params, *sharding.global_batch((grids, hidden), mesh))
-        outputs |= {label: panel for label, panel in panels.items() if label in columns}
-    return outputs
+def place_on_devices(weights: Weights, mesh: Mesh) -> Weights:
+    """Copies weights to every device, with the matrices already in the type they are used in."""
+    cfg, params = weights
+
+    def place(path: tuple, array: np.ndarray) -> Array:
+        dtype = jnp.dtype(cfg.dtype) if path[-1].key == "kernel" else array.dtype
+        return jax.device_put(array.astype(dtype, copy=False), NamedSharding(mesh, jax.P()))
+
+    with sharding.explain_out_of_memory("The weights alone do not fit. Try --dtype=bfloat16."):
+        return Weights(cfg, jax.tree.map_with_path(place, params))
 
 
 def _collect(count: int, outputs: dict[Label, Array]) -> Iterator[Panels]:

@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from context_jax import images
 from context_jax.config import ModelConfig
+from context_jax.errors import InputError
 from context_jax.images import Triplet
 from context_jax.inference.runner import Panels
 
@@ -26,13 +27,19 @@ class Tiling(NamedTuple):
     size: int
 
     @classmethod
-    def choose(cls, image: tuple[int, int], cfg: ModelConfig, tile: int | None) -> Self:
+    def choose(
+        cls, image: tuple[int, int], cfg: ModelConfig, size: int, tile: int | None = None
+    ) -> Self:
         """`tile` is a tile's side in the image's pixels; 0 squashes it whole, and None decides."""
-        size = cfg.size
         side = _automatic_side(image, size, cfg.pixel_scale) if tile is None else tile
         if not side:
             return cls((size, size), size)
         width, height = (max(round(extent * size / side), 1) for extent in image)
+        if width * height > 2 * images.MOST_PIXELS:
+            raise InputError(
+                f"Tiles of {side:.0f} pixels would enlarge a {image[0]}x{image[1]} image to "
+                f"{width}x{height}. Choose a larger --tile."
+            )
         return cls((width, height), size)
 
     def corners(self) -> list[tuple[int, int]]:

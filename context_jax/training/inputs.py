@@ -45,9 +45,7 @@ def gather(cfg: Config, is_resuming: bool) -> Inputs:
         name: locate(setting, catalog.locate, name, cfg.data, cfg.model.size)
         for name, setting in settings.items()
     }
-    read_init = (
-        locate("init", weight_sources.locate, cfg.init) if cfg.init and not is_resuming else None
-    )
+    init = cfg.init and not is_resuming and locate("init", weight_sources.resolve, cfg.init)
     if missing:
         raise InputError(missing[0] if len(missing) == 1 else f"Missing inputs:{listing(missing)}")
 
@@ -55,8 +53,8 @@ def gather(cfg: Config, is_resuming: bool) -> Inputs:
     training = {name: sources[name] for name in names}
     model = _teachable(cfg.model, list(training.values()))
     pretrained: Params = {}
-    if read_init:
-        pretrained, unused = adapt(read_init(), model)
+    if init:
+        pretrained, unused = adapt(weight_sources.load_weights(init), model)
         if unused:
             _log.info("Not used from %s: %s", cfg.init, ", ".join(unused))
     return Inputs(model, training, sources[held_out] if held_out else None, pretrained)

@@ -16,7 +16,7 @@ from etils import epath
 from jax.sharding import Mesh
 
 from context_jax import sharding
-from context_jax.config import Config
+from context_jax.config import Config, PredictConfig
 from context_jax.data import pipeline
 from context_jax.errors import InputError
 from context_jax.inference.evaluation import Evaluation, evaluate
@@ -145,17 +145,16 @@ def _is_due(step: int, every: int, total: int) -> bool:
 def _validate(
     cfg: Config, mesh: Mesh, inputs: Inputs, state: TrainState, limit: int | None = None
 ) -> Evaluation:
-    """With no validation set, this only draws a few training examples, and gives no scores."""
-    predictor = Predictor(
-        Weights(cfg.model, state.params),
-        mesh,
-        batch_size=cfg.batch_size // accumulation_steps(cfg, mesh),
+    """With no validation set, this only draws two training examples, and gives no scores."""
+    options = PredictConfig(
+        batch_size=cfg.batch_size // accumulation_steps(cfg, mesh) // mesh.size,
         tile=None if cfg.model.pixel_scale else 0,  # As the model is trained.
     )
+    predictor = Predictor(Weights(cfg.model, state.params), mesh, options)
     training = next(iter(inputs.training.values()))
     if inputs.validation:
         return evaluate(predictor, inputs.validation, training, limit)
-    return evaluate(predictor, training, training, predictor.batch_size)._replace(scores={})
+    return evaluate(predictor, training, training, limit=2)._replace(scores={})
 
 
 def _report(evaluation: Evaluation, name: str, directory: str) -> None:

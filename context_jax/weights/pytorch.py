@@ -1,10 +1,11 @@
 """Between our parameters and PyTorch's tensors. One table serves both directions."""
 
 import dataclasses
+import logging
 import math
 import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import einops
 import numpy as np
@@ -14,6 +15,8 @@ from context_jax.config import LABELS, ModelConfig
 from context_jax.errors import InputError, listing
 from context_jax.model.network import param_shapes
 from context_jax.weights.store import Weights
+
+_log = logging.getLogger(__name__)
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -83,11 +86,14 @@ class _Layout(NamedTuple):
     from_torch: Callable[[np.ndarray], np.ndarray]
 
 
-def from_pytorch(tensors: Tensors) -> tuple[Weights, list[str]]:
-    """The model that `tensors` hold, and the names of those that it has no use for."""
+def from_pytorch(tensors: Tensors, **settings: Any) -> tuple[Weights, list[str]]:
+    """The model that `tensors` hold, and the names of those that it has no use for.
+
+    `settings` are fields of `ModelConfig` that the tensors cannot tell.
+    """
     found_as = {_official_name(name): name for name in tensors}
     official = {name: tensors[original] for name, original in found_as.items()}
-    cfg = _infer_config(official)
+    cfg = _infer_config(official, **settings)
     if cfg.fusion == "baseline" and not any(name.startswith("type_token") for name in official):
         cfg = dataclasses.replace(
             cfg, outputs=LABELS
@@ -128,6 +134,27 @@ def to_pytorch(weights: Weights) -> dict[str, np.ndarray]:
             slots = np.asarray(array) if _is_stacked(path) else [np.asarray(array)]
             for slot, name in zip(slots, _tensor_names(weights.config, path), strict=True):
                 tensors[name] = _layout(weights.config, path).to_torch(slot)
+    return tensors
+
+
+def export(weights: Weights) -> dict[str, np.ndarray]:
+    """The official layout, provided that the official code would compute the same model with it."""
+    cfg, tensors = weights.config, to_pytorch(weights)
+    if np.any(alphas := weights.params.get("fuse", {}).get("alphas", 0)):
+        raise InputError(
+            f"The official model has no alphas, and these are not zero ({alphas[0]:.3g} and "
+            f"{alphas[1]:.3g}). To export a model, train it with --config.model.learn_alphas=false."
+        )
+    official = _infer_config(tensors)
+    settings = ["fusion", "given", "fuse_after", "taps", "ensemble_from"]
+    settings += ["context_heads"] * (cfg.fusion == "aggregation")
+    if changed := [name for name in settings if getattr(cfg, name) != getattr(official, name)]:
+        found = ", ".join(f"{name} {getattr(cfg, name)!r}" for name in changed)
+        raise InputError(f"The official layout cannot describe a model with {found}.")
+    if cfg.fusion == "baseline" and cfg.outputs == LABELS and not tensors["type_token_cls"].any():
+        del tensors["type_token_cls"]  # Painter has none.
+    elif (cfg.outputs, cfg.pixel_scale) != (official.outputs, official.pixel_scale):
+        _log.warning("The exported file does not record model.outputs or model.pixel_scale.")
     return tensors
 
 
@@ -176,7 +203,7 @@ def _layout(cfg: ModelConfig, path: str) -> _Layout:
     return rearranged("...", "...")
 
 
-def _infer_config(tensors: Tensors) -> ModelConfig:
+def _infer_config(tensors: Tensors, **settings: Any) -> ModelConfig:
     """Every size but the number of context heads follows from the tensors' shapes."""
 
     def shape(name: str, rank: int) -> tuple[int, ...]:
@@ -206,4 +233,5 @@ def _infer_config(tensors: Tensors) -> ModelConfig:
         outputs=LABELS if three_columns else ("mask",),
         learn_alphas=False,
         pixel_head=has("decoder_mask."),
+        **settings,
     )

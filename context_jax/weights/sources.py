@@ -1,52 +1,59 @@
 """Weights from wherever a user can name them: a file, the Hugging Face hub, a folder or a run."""
 
+import json
 import logging
-from collections.abc import Callable
+import os
 from pathlib import Path
+from typing import Any
 
+import filelock
 from etils import epath
 
+from context_jax.config import DEFAULT_CHECKPOINT
 from context_jax.errors import InputError
 from context_jax.weights import store
 from context_jax.weights.pytorch import from_pytorch
 from context_jax.weights.store import Weights
-from context_jax.weights.tensor_files import SUFFIXES, read_tensors
+from context_jax.weights.tensor_files import SUFFIXES, import_torch, read_tensors
+
+_log = logging.getLogger(__name__)
 
 _HUB = "hf://"
-PUBLISHED = {
+_PUBLISHED = {
     "context": "hf://ferenas/ConText/context.pt",
-    "contextv": "hf://ferenas/ConText/contextv.pt",
+    "contextv": DEFAULT_CHECKPOINT,
     "painter": "hf://BAAI/Painter/painter_vit_large.pth",
     "seggpt": "hf://BAAI/seggpt-vit-large/model.safetensors",
 }
 
 
-def locate(source: str) -> Callable[[], Weights]:
-    """Checks at once that `source` exists, and returns the function that reads it."""
-    if source.startswith(_HUB):
-        return lambda: _read_file(_download(source))
+def load_weights(source: str | os.PathLike[str]) -> Weights:
+    path = resolve(source)
+    return store.load(path) if path.is_dir() else _read_file(Path(path))
+
+
+def resolve(source: str | os.PathLike[str]) -> epath.Path:
+    """The one checkpoint folder or tensor file that `source` stands for now."""
+    if (source := os.fspath(source)).startswith(_HUB):
+        return _cached(source)
     path = store.absolute(source)
+    is_file = Path(source).suffix.lower() in SUFFIXES
     if not path.exists():
-        origin = PUBLISHED.get(path.name, "SOURCE")
+        origin = _PUBLISHED.get(path.name, "SOURCE")
         command = f" To make it, run: python -m context_jax.convert {origin} --output={source}"
-        is_file = path.suffix.lower() in SUFFIXES
         raise InputError(f"The checkpoint {source} does not exist.{'' if is_file else command}")
     if path.is_dir():
-        directory = _checkpoint_in(path)
-        return lambda: store.load(directory)
-    if path.suffix.lower() not in SUFFIXES:
+        return _checkpoint_in(path)
+    if not is_file:
         raise InputError(f"{source} is not a checkpoint: a folder or a {', '.join(SUFFIXES)} file.")
-    return lambda: _read_file(Path(path))
-
-
-def load_weights(source: str) -> Weights:
-    return locate(source)()
+    return epath.Path(source).expanduser()  # Not resolved: a link's target may have no suffix.
 
 
 def _checkpoint_in(folder: epath.Path) -> epath.Path:
-    """The folder itself, or the latest step of the run that it holds."""
     if (folder / "params").exists():
         return folder
+    if (folder / "model.safetensors").exists():  # Saved by transformers.
+        return folder / "model.safetensors"
     steps = folder / "checkpoints" if (folder / "checkpoints").is_dir() else folder
     if (latest := store.latest_step(steps)) is None:
         raise InputError(f"{folder} holds no checkpoint.")
@@ -54,20 +61,48 @@ def _checkpoint_in(folder: epath.Path) -> epath.Path:
 
 
 def _read_file(path: Path) -> Weights:
-    weights, unused = from_pytorch(read_tensors(path))
+    weights, unused = from_pytorch(read_tensors(path), **_transformers_settings(path))
     if unused:
-        logging.getLogger(__name__).info("Not used from %s: %s", path.name, ", ".join(unused))
+        _log.info("Not used from %s: %s", path.name, ", ".join(unused))
     return weights
 
 
-def _download(source: str) -> Path:
+def _transformers_settings(path: Path) -> dict[str, Any]:
+    """The block indices in the config.json that transformers saves beside a SegGPT."""
+    try:
+        config = json.loads(path.with_name("config.json").read_bytes())
+        indices = config["merge_index"], config["intermediate_hidden_state_indices"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+    is_its_own = path.name in ("model.safetensors", "pytorch_model.bin")
+    return {"fusion_block": indices[0], "tap_blocks": indices[1]} if is_its_own else {}
+
+
+def _cached(source: str) -> epath.Path:
+    """Downloads and converts a hub file the first time; after that, nothing goes online."""
+    parts = source.removeprefix(_HUB).split("/")
+    if len(parts) < 3 or {"", ".", ".."} & set(parts) or not source.lower().endswith(SUFFIXES):
+        raise InputError(f"{source} must have the form hf://owner/repository/file.safetensors.")
+    root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "context_jax"
+    folder = root.joinpath(*parts).absolute()
+    if not folder.exists():
+        if not source.lower().endswith(".safetensors"):
+            import_torch(f"Reading {source}")  # Before gigabytes are downloaded, not after.
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with filelock.FileLock(f"{folder}.lock"):
+                if not folder.exists():  # Another process may have made it while we waited.
+                    _log.info("Fetching %s and converting it to %s.", source, folder)
+                    store.save(_read_file(_download(source, parts)), folder)
+        except OSError as error:
+            raise InputError(f"The cache {root} cannot be written: {error}") from error
+    return epath.Path(folder)
+
+
+def _download(source: str, parts: list[str]) -> Path:
     import huggingface_hub
 
-    parts = source.removeprefix(_HUB).split("/", 2)
-    if len(parts) < 3 or not parts[2].lower().endswith(SUFFIXES):
-        raise InputError(f"{source} must have the form hf://owner/repository/file.safetensors.")
     try:
-        return Path(huggingface_hub.hf_hub_download(f"{parts[0]}/{parts[1]}", parts[2]))
-    except (OSError, ValueError) as error:
-        reason = " ".join(str(error).split())
-        raise InputError(f"{source} cannot be downloaded: {reason}") from error
+        return Path(huggingface_hub.hf_hub_download("/".join(parts[:2]), "/".join(parts[2:])))
+    except Exception as error:  # The hub's own errors, and those of the HTTP client beneath it.
+        raise InputError(f"{source} cannot be fetched: {' '.join(str(error).split())}") from error

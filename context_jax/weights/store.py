@@ -5,6 +5,7 @@ both. docs/checkpoints.md describes the format.
 """
 
 import dataclasses
+import os
 from typing import Any, NamedTuple
 
 import jax
@@ -38,12 +39,24 @@ def save_items(weights: Weights) -> dict[str, ocp.args.CheckpointArgs]:
     }
 
 
-def save(weights: Weights, directory: str) -> None:
+def unused(name: str | os.PathLike[str]) -> epath.Path:
+    """A path that is safe to write: nothing is there, or an empty folder."""
+    path = absolute(name)
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{name} already exists. Choose another --output.")
+    return path
+
+
+def save(weights: Weights, directory: str | os.PathLike[str]) -> None:
     """Writes a new folder, which appears only once it is whole."""
-    if epath.Path(directory).exists():
-        raise InputError(f"{directory} already exists. Name a new folder.")
-    with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
-        checkpointer.save(absolute(directory), ocp.args.Composite(**save_items(weights)))
+    path = unused(directory)
+    if path.exists():
+        path.rmdir()
+    try:
+        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+            checkpointer.save(path, ocp.args.Composite(**save_items(weights)))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{directory} cannot be written: {_reason(error)}") from error
 
 
 def read_config(directory: epath.Path) -> ModelConfig:
@@ -73,7 +86,7 @@ def latest_step(directory: epath.Path) -> int | None:
     return max(ocp.utils.checkpoint_steps(directory), default=None)
 
 
-def absolute(path: str | epath.Path) -> epath.Path:
+def absolute(path: str | os.PathLike[str]) -> epath.Path:
     """Orbax needs absolute paths. A URL such as gs://bucket/run stays as it is."""
     return epath.Path(path).expanduser().resolve()
 
@@ -83,5 +96,8 @@ def restore(directory: epath.Path, **items: ocp.args.CheckpointArgs) -> Any:
         with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
             return checkpointer.restore(directory, ocp.args.Composite(**items))
     except Exception as error:  # Orbax and TensorStore report damage with many types.
-        reason = str(error).partition("\n")[0][:300]
-        raise InputError(f"The checkpoint {directory} cannot be read: {reason}") from error
+        raise InputError(f"The checkpoint {directory} cannot be read: {_reason(error)}") from error
+
+
+def _reason(error: Exception) -> str:
+    return str(error).partition("\n")[0][:300]

@@ -1,6 +1,6 @@
-"""Reads the tensors of a PyTorch or safetensors file, and never runs any of its code."""
+"""PyTorch and safetensors files as NumPy arrays. Reading one never runs any of its code."""
 
-import pickle
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from context_jax.errors import InputError
+from context_jax.files import replacing
 
 SUFFIXES = (".safetensors", ".pt", ".pth", ".bin")
 
@@ -44,15 +45,23 @@ class _Inert:
         pass
 
 
+# The loader adds items only to plain dictionaries and lists.
+_CONTAINERS: dict[str, Any] = {
+    "collections.defaultdict": lambda *_: {},
+    "collections.deque": lambda *_: [],
+}
+
+
 def _read_pickle(path: Path) -> dict[str, np.ndarray]:
     torch = import_torch(f"Reading {path}")
     try:
-        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        stand_ins = [(type("Inert", (_Inert,), {}), name) for name in foreign]
+        is_zip = zipfile.is_zipfile(path)  # Files from before PyTorch 1.6 are bare pickles.
+        foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []
+        stand_ins = [(_CONTAINERS.get(name, _Inert), name) for name in foreign]
         with torch.serialization.safe_globals(stand_ins):
             # Mapped, so that a DeepSpeed file's optimiser state is never read.
-            content = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
-    except (pickle.UnpicklingError, RuntimeError, ValueError, OSError, EOFError) as error:
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
+    except Exception as error:  # Unpickling damaged bytes can raise anything.
         reason = str(error).rpartition("WeightsUnpickler error:")[2].strip().partition("\n")[0]
         raise InputError(f"{path} cannot be read as a PyTorch checkpoint: {reason}") from error
     if not isinstance(content, Mapping):
@@ -70,3 +79,18 @@ def _read_pickle(path: Path) -> dict[str, np.ndarray]:
         for name, value in tensors.items()
         if isinstance(value, torch.Tensor)
     }
+
+
+def write_tensors(tensors: Mapping[str, np.ndarray], path: Path, wrapper: str) -> None:
+    """A PyTorch file holds the tensors under the key `wrapper`; safetensors has no such level."""
+    arrays = {name: np.require(x, requirements=["C", "W"]) for name, x in tensors.items()}
+    try:
+        with replacing(path) as partial:
+            if path.suffix.lower() == ".safetensors":
+                safetensors.numpy.save_file(arrays, partial)
+            else:
+                torch = import_torch(f"Writing {path}")
+                with partial.open("wb") as file:
+                    torch.save({wrapper: {k: torch.from_numpy(x) for k, x in arrays.items()}}, file)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} cannot be written: {error}") from error

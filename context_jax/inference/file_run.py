@@ -1,0 +1,138 @@
+"""Runs a predictor from files to files, reading and writing in threads while the device works."""
+
+import collections
+import concurrent.futures
+import hashlib
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from tqdm import tqdm
+
+from context_jax.errors import InputError
+from context_jax.files import file_stamp
+from context_jax.inference import photo
+from context_jax.inference.ledger import Ledger
+from context_jax.inference.naming import Job
+from context_jax.inference.photo import Photo
+from context_jax.inference.predictor import Prediction, Predictor, Query
+from context_jax.inference.streams import with_results
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_THREADS = min(os.cpu_count() or 1, 16)
+
+
+class _Loaded(NamedTuple):
+    job: Job
+    stamp: str
+    photo: Photo
+    query: Query
+
+
+class FileRun:
+    """A file that fails is named on standard error and counted, and the others go on."""
+
+    def __init__(self, output: Path, as_png: bool, regions: Path | None, overwrite: bool) -> None:
+        if regions and not regions.exists():
+            raise InputError(f"The region {regions} does not exist.")
+        try:
+            output.mkdir(parents=True, exist_ok=True)
+            self._ledger = Ledger(output, overwrite)
+        except OSError as error:
+            raise InputError(f"{output} cannot be written to: {error.strerror}.") from error
+        self._as_png, self._regions = as_png, regions
+        self.failed: list[InputError] = []
+        self.skipped: list[Job] = []
+        self.written: list[Job] = []
+
+    def screen(self, jobs: Iterable[Job]) -> list[Job]:
+        """The jobs whose headers are sound. This needs no model, so bad files are named at once."""
+
+        def check(job: Job) -> Job:
+            photo.check_header(job.source)
+            self._region_of(job)
+            return job
+
+        return list(self._in_threads(check, jobs))
+
+    def run(self, predictor: Predictor, jobs: Sequence[Job], settings: str) -> None:
+        """`settings` is text that differs whenever the predictor's results would."""
+
+        def load(job: Job) -> _Loaded | None:
+            region = self._region_of(job)
+            inputs = [settings, *(file_stamp(path) for path in (job.source, region) if path)]
+            stamp = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
+            outputs = [job.outputs[label] for label in predictor.outputs]
+            if all([self._ledger.is_current(output, job.source, stamp) for output in outputs]):
+                self.skipped.append(job)
+                return None
+            source = Photo.read(job.source)
+            return _Loaded(job, stamp, source, predictor.query(source.upright, region))
+
+        loaded = filter(None, self._in_threads(load, jobs))
+        results = with_results(lambda items: predictor.run(item.query for item in items), loaded)
+        failed_before = len(self.failed)
+        with tqdm(desc="Predicting", total=len(jobs), unit="image", dynamic_ncols=True) as bar:
+            for job in self._in_threads(self._save, results):
+                self.written.append(job)
+                done = len(self.written) + len(self.skipped) + len(self.failed) - failed_before
+                bar.update(done - bar.n)
+            bar.update(len(jobs) - bar.n)
+
+    def summary(self) -> str:
+        counts = len(self.written), len(self.skipped), len(self.failed)
+        states = zip(counts, ("written", "already there", "failed"), strict=True)
+        return ", ".join(f"{count} {state}" for count, state in states if count)
+
+    def _save(self, result: tuple[_Loaded, Prediction]) -> Job:
+        (job, stamp, source, _), prediction = result
+        contents = {}
+        try:
+            if prediction.erased is not None:
+                contents[job.outputs["erased"]], losses = source.encode(
+                    prediction.erased, self._as_png
+                )
+                for loss in losses:
+                    tqdm.write(f"warning: {job.source} is {loss}.", sys.stderr)
+            if prediction.mask is not None:
+                contents[job.outputs["mask"]] = photo.encode(prediction.mask, "PNG")
+            self._ledger.write(contents, job.source, stamp)
+        except (OSError, ValueError) as error:
+            raise InputError(f"The results of {job.source} cannot be written: {error}") from error
+        return job
+
+    def _region_of(self, job: Job) -> Path | None:
+        """One file for all images, or the file in a folder that has this image's name."""
+        if not self._regions or not self._regions.is_dir():
+            return self._regions
+        named_as_mask = self._regions / job.outputs["mask"].relative_to("mask")
+        for path in (named_as_mask, self._regions / job.name):
+            if path.is_file():
+                return path
+        raise InputError(f"{job.source} has no region: {named_as_mask} does not exist.")
+
+    def _in_threads(
+        self, work: Callable[[Item], Result], items: Iterable[Item]
+    ) -> Iterator[Result]:
+        """The results of the items that succeed, in order, with only a few in memory at a time."""
+        pending: collections.deque[concurrent.futures.Future] = collections.deque()
+
+        def attempt(item: Item) -> list[Result]:
+            try:
+                return [work(item)]
+            except InputError as error:
+                self.failed.append(error)
+                tqdm.write(f"error: {error}", sys.stderr)
+                return []
+
+        with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+            for item in items:
+                pending.append(pool.submit(attempt, item))
+                while pending and (pending[0].done() or len(pending) > _THREADS):
+                    yield from pending.popleft().result()
+            while pending:
+                yield from pending.popleft().result()

@@ -1,0 +1,61 @@
+"""Finds the input files, and gives each one outputs that no other shares."""
+
+import collections
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from context_jax.config import LABELS, Label
+from context_jax.errors import InputError
+from context_jax.files import list_files
+
+
+class Job(NamedTuple):
+    source: Path
+    name: Path  # Relative to the folder that the user named.
+    outputs: dict[Label, Path]  # Relative to the output folder.
+
+
+def plan_jobs(paths: Sequence[Path], output: Path, as_png: bool) -> list[Job]:
+    written = [(output / label).resolve() for label in LABELS]
+
+    def is_output(path: Path) -> bool:
+        return any(path.resolve().is_relative_to(folder) for folder in written)
+
+    found: dict[Path, tuple[Path, Path]] = {}
+    for path in paths:
+        if is_output(path):
+            raise InputError(f"{path} is where the results would go. Choose another --output.")
+        files = [f for f in list_files(path) if not is_output(f)] if path.is_dir() else [path]
+        if not files:
+            raise InputError(f"{path} holds no images.")
+        for file in files:
+            name = file.relative_to(path if path.is_dir() else path.parent)
+            found.setdefault(Path(os.path.abspath(file)), (file, name))
+
+    names = [name for _, name in found.values()]
+    if _shared(names):  # From different folders, which the names must then include.
+        common = os.path.commonpath([file.parent for file in found])
+        names = [file.relative_to(common) for file in found]
+    return [
+        Job(file, name, {"erased": "erased" / (png if as_png else name), "mask": "mask" / png})
+        for (file, _), name, png in zip(found.values(), names, _png_names(names), strict=True)
+    ]
+
+
+def _png_names(names: Sequence[Path]) -> list[Path]:
+    """a.jpg gives a.png; or a.jpg.png, where a.png would be shared."""
+    longer = [name.with_name(f"{name.name}.png") for name in names]
+    chosen = [name.with_suffix(".png") for name in names]
+    while clashes := [index for index in _shared(chosen) if chosen[index] != longer[index]]:
+        for index in clashes:
+            chosen[index] = longer[index]
+    return chosen
+
+
+def _shared(names: Sequence[Path]) -> list[int]:
+    """Which names are not unique, on a file system that ignores case."""
+    keys = [str(name).casefold() for name in names]
+    counts = collections.Counter(keys)
+    return [index for index, key in enumerate(keys) if counts[key] > 1]

@@ -1,0 +1,62 @@
+"""Erases the text in images and segments its strokes."""
+
+import argparse
+import sys
+from dataclasses import fields
+from pathlib import Path
+
+from context_jax import flags
+from context_jax.config import DEFAULT_CHECKPOINT, PredictConfig
+from context_jax.errors import run_command
+
+
+def main() -> None:
+    args = _parser().parse_args()
+    options = {field.name: getattr(args, field.name) for field in fields(PredictConfig)}
+    PredictConfig(**options)  # Checks them before anything slow.
+    labels = flags.label_format(args)
+
+    from context_jax.files import file_stamp, list_files
+    from context_jax.inference.naming import plan_jobs
+
+    jobs = plan_jobs(args.paths, args.output, as_png=args.format == "png")
+
+    from context_jax.inference.file_run import FileRun
+    from context_jax.inference.predictor import Predictor
+    from context_jax.weights.sources import resolve
+
+    run = FileRun(args.output, args.format == "png", args.region, args.overwrite)
+    if jobs := run.screen(jobs):
+        checkpoint = resolve(args.checkpoint)
+        predictor = Predictor.load(checkpoint, demo=args.demo, demo_labels=labels, **options)
+        files = [checkpoint, *(list_files(args.demo) if args.demo else ())]
+        settings = [*map(file_stamp, files), options | {"batch_size": None}, labels, args.format]
+        run.run(predictor, jobs, repr(settings))
+    print(f"{args.output}: {run.summary()}.")
+    sys.exit(1 if run.failed else 0)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m context_jax.predict", description=__doc__)
+    add = parser.add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="image files and folder trees")
+    add("--output", required=True, type=Path, help="the folder for erased/ and mask/")
+    add("--checkpoint", default=DEFAULT_CHECKPOINT, help="default: %(default)s")
+    add("--format", choices=["same", "png"], default="same", help="of the erased images")
+    add("--region", type=Path, help="a mask, or a folder of masks, white where erasing is allowed")
+    add("--overwrite", action="store_true", help="replace whatever is in the way of a result")
+    add("--demo", type=Path, help="a folder of labelled examples; default: a rendered one")
+    add("--shots", type=int, help="demonstrations to use; default: all of --demo, or 1")
+    add("--double", action="store_true", help="run again, with the first result as demonstration")
+    add("--threshold", type=float, default=PredictConfig.threshold, help="lower finds more text")
+    add("--dilation", type=int, default=PredictConfig.dilation, help="margin erased around text")
+    add("--size", type=int, help="the side of the model's panels; default: the checkpoint's")
+    add("--tile", type=int, help="a tile's side in image pixels, or 0 for none; default: automatic")
+    add("--dtype", choices=["float32", "bfloat16"], help="default: float32 on CPU, else bfloat16")
+    add("--batch-size", type=int, help="tiles for each device at a time")
+    flags.add_label_flags(parser, "masks of --demo")
+    return parser
+
+
+if __name__ == "__main__":
+    run_command(main)
