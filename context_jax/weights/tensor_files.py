@@ -36,10 +36,13 @@ def import_torch(purpose: str) -> Any:
 
 
 class _Inert:
-    """Stands in for a class or function that a pickle names, and does nothing."""
+    """Stands in for a class or function that a pickle names, and for all that those would give."""
 
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        pass
+    def __new__(cls, *args: object) -> "_Inert":
+        return object.__new__(_Inert)
+
+    def __call__(self, *args: object) -> "_Inert":
+        return self
 
     def __setstate__(self, state: object) -> None:
         pass
@@ -57,8 +60,9 @@ def _read_pickle(path: Path) -> dict[str, np.ndarray]:
     try:
         is_zip = zipfile.is_zipfile(path)  # Files from before PyTorch 1.6 are bare pickles.
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []
-        stand_ins = [(_CONTAINERS.get(name, _Inert), name) for name in foreign]
-        with torch.serialization.safe_globals(stand_ins):
+        inert = _Inert()
+        stand_ins = [(_CONTAINERS.get(name, inert), name) for name in foreign]
+        with torch.serialization.safe_globals([_Inert, *stand_ins]):
             # Mapped, so that a DeepSpeed file's optimiser state is never read.
             content = torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
     except Exception as error:  # Unpickling damaged bytes can raise anything.
