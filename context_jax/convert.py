@@ -28,7 +28,9 @@ def main() -> None:
         tensor_files.write_tensors(pytorch.export(weights), Path(output), wrapper)
     else:
         store.save(weights, args.output)
-    print(f"Wrote {args.output}.")
+    cfg = weights.config
+    sizes = f"{cfg.depth} blocks of width {cfg.width}, patch {cfg.patch}, size {cfg.size}"
+    print(f"Wrote {args.output}: {sizes}; gives {' and '.join(cfg.outputs)}.")
 
 
 if __name__ == "__main__":

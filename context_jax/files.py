@@ -8,7 +8,15 @@ from pathlib import Path
 
 from context_jax.errors import InputError
 
-_CLUTTER = ("thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r")
+_CLUTTER: tuple[str, ...] = (
+    "thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    "icon\r",
+    "__macosx",
+    "@eadir",
+)
+_CLUTTER += ("lost+found", "$recycle.bin", "system volume information")
 # What sits beside pictures. Other files are kept, so that a picture we cannot read gets named.
 _SIDECARS = (".txt", ".md", ".json", ".jsonl", ".xml", ".xmp", ".aae", ".csv", ".yaml", ".yml")
 
@@ -45,7 +53,7 @@ def read_bytes(path: Path) -> bytes:
 def file_stamp(path: os.PathLike[str]) -> str:
     """Text that changes when a file is replaced or edited."""
     status = os.stat(path)
-    return f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns}"
+    return f"{os.path.basename(path)} {status.st_size} {status.st_mtime_ns}"
 
 
 @contextlib.contextmanager

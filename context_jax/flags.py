@@ -65,11 +65,13 @@ def setting_types(section: Any = Config) -> Iterator[tuple[str, Any]]:
 
 
 def _find(path: Path) -> Path:
-    shipped = Path(__file__).parent / path  # An installed package has its own configs/.
-    for candidate in (path, shipped) if path.parent == Path("configs") else (path,):
-        if candidate.is_file():
-            return candidate
-    raise InputError(f"The config file {path} does not exist. configs/demo.py is one that does.")
+    """From any directory, configs/NAME falls back to the shipped file of that name."""
+    package = Path(__file__).parent  # They are inside an installed package, and beside a clone's.
+    roots = [Path(), package, package.parent] if path.parent == Path("configs") else [Path()]
+    for root in roots:
+        if (root / path).is_file():
+            return root / path
+    raise InputError(f"The config file {path} does not exist. Try configs/demo.py.")
 
 
 def _run(path: Path) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
@@ -61,7 +62,15 @@ def reading(name: Name) -> Iterator[None]:
 def open_header(file: BinaryIO, name: Name) -> Image.Image:
     image = Image.open(file, formats=FORMATS)
     check_size(image, name)
+    if is_tiff_preview(image):
+        raise InputError(
+            f"{name} starts with a preview, as raw files do. Export the picture itself."
+        )
     return image
+
+
+def is_tiff_preview(image: Image.Image) -> bool:
+    return image.format == "TIFF" and bool(image.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1)
 
 
 def open_image(content: bytes, name: Name) -> Image.Image:
@@ -69,7 +78,12 @@ def open_image(content: bytes, name: Name) -> Image.Image:
     with reading(name):
         image = open_header(io.BytesIO(content), name)
         image.load()
-        image.getexif()
+        is_deep_tiff = image.format == "TIFF" and image.mode.startswith("I;16")
+        if is_deep_tiff and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0:
+            pixels = np.asarray(image)  # Pillow heeds "white is zero" only up to 8 bits.
+            image.frombytes((~pixels).astype(pixels.dtype).tobytes())
+        with contextlib.suppress(SyntaxError, struct.error):
+            image.getexif()  # Damaged EXIF raises only this once, and is then empty.
     return image
 
 

@@ -1,7 +1,8 @@
 """Between an image's own pixel mode and the 8-bit RGB that the model sees."""
 
+import functools
 import io
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageChops, ImageCms
@@ -21,15 +22,15 @@ def check_mode(image: Image.Image, name: object) -> None:
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """Wholly transparent pixels become white, as what they store is often arbitrary."""
+    """Wholly transparent pixels become grey, on which both black and white text show."""
     if image.mode.startswith("I"):  # Pillow's own conversion would clip 16 bits at 255.
         rgb = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8)).convert("RGB")
     elif image.has_transparency_data:
         rgba = image.convert("RGBA")
         rgb = rgba.convert("RGB")
-        rgb.paste("white", mask=rgba.getchannel("A").point(lambda alpha: 255 * (alpha == 0)))
-    elif profile := _cmyk_profile(image):
-        rgb = _transform(image, profile, ImageCms.createProfile("sRGB"), "RGB")
+        rgb.paste("grey", mask=rgba.getchannel("A").point(lambda alpha: 255 * (alpha == 0)))
+    elif image.mode == "CMYK" and (inks := _ink_transforms(image.info.get("icc_profile"))):
+        rgb = inks.to_rgb.apply(image)
     elif image.mode == "RGB":
         return image
     else:
@@ -46,6 +47,10 @@ def paste_rgb(image: Image.Image, fill: Image.Image, area: Image.Image) -> Image
         area = ImageChops.logical_and(area, is_opaque)
     result = image.copy()
     result.info = {key: image.info[key] for key in _DISPLAY_INFO if key in image.info}
+    if image.mode == "P" and "transparency" in image.info:
+        result.putpalette(
+            image.getpalette() or ()
+        )  # Converting gave it alphas that GIF cannot hold.
     if box := area.getbbox():
         result.paste(_from_rgb(fill.crop(box), image.crop(box)), box, area.crop(box))
     return result
@@ -57,8 +62,8 @@ def _from_rgb(rgb: Image.Image, like: Image.Image) -> Image.Image:
         return Image.frombytes(like.mode, rgb.size, levels.astype(np.asarray(like).dtype).tobytes())
     if like.mode == "P":
         return _to_palette(rgb, like)
-    if profile := _cmyk_profile(like):
-        return _transform(rgb, ImageCms.createProfile("sRGB"), profile, "CMYK")
+    if like.mode == "CMYK" and (inks := _ink_transforms(like.info.get("icc_profile"))):
+        return inks.from_rgb.apply(rgb)
     converted = rgb.convert(like.mode, dither=Image.Dither.NONE)
     if like.mode in ("RGBA", "LA"):
         converted.putalpha(like.getchannel("A"))
@@ -75,13 +80,20 @@ def _to_palette(rgb: Image.Image, like: Image.Image) -> Image.Image:
     return Image.frombytes("P", rgb.size, opaque[nearest].astype(np.uint8).tobytes())
 
 
-def _cmyk_profile(image: Image.Image) -> ImageCms.ImageCmsProfile | None:
-    """Inks mean little without their profile, where RGB means much the same with any."""
-    content = image.info.get("icc_profile") or b""
-    is_cmyk = image.mode == "CMYK" and content[16:20] == b"CMYK"  # The header's colour space.
-    return ImageCms.ImageCmsProfile(io.BytesIO(content)) if is_cmyk else None
+class _Inks(NamedTuple):
+    to_rgb: ImageCms.ImageCmsTransform
+    from_rgb: ImageCms.ImageCmsTransform
 
 
-def _transform(image: Image.Image, source: Any, target: Any, mode: str) -> Image.Image:
-    intent = ImageCms.Intent.RELATIVE_COLORIMETRIC  # The one that round-trips.
-    return ImageCms.buildTransform(source, target, image.mode, mode, intent).apply(image)
+@functools.lru_cache(maxsize=8)
+def _ink_transforms(profile: bytes | None) -> _Inks | None:
+    """CMYK means little without its profile. One that is damaged is ignored, as viewers do."""
+    srgb, intent = ImageCms.createProfile("sRGB"), ImageCms.Intent.RELATIVE_COLORIMETRIC
+    try:
+        inks = ImageCms.getOpenProfile(io.BytesIO(profile or b""))
+        return _Inks(
+            ImageCms.buildTransform(inks, srgb, "CMYK", "RGB", intent),
+            ImageCms.buildTransform(srgb, inks, "RGB", "CMYK", intent),
+        )
+    except ImageCms.PyCMSError:
+        return None

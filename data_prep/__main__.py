@@ -31,18 +31,23 @@ def main() -> None:
     from .builder import build
 
     inner = [path for path in sorted(args.folder.iterdir()) if path.is_dir() and subfolders(path)]
-    folders = {_split_name(path): path for path in inner}
-    if subfolders(args.folder) or not folders:
-        folders = {"train": args.folder}
+    folders = _by_split(inner) if inner and not subfolders(args.folder) else {"train": args.folder}
     splits = {split: FolderSource(folder, labels) for split, folder in folders.items()}
     directory = build(args.name, splits, args.root)
     counts = ", ".join(f"{len(source)} in {split}" for split, source in splits.items())
     print(f"Wrote {directory}: {counts}.")
 
 
-def _split_name(folder: Path) -> str:
-    name = re.sub(r"[^a-z0-9]+", "_", folder.name.lower())
-    return "validation" if name in ("val", "valid") else name
+def _by_split(folders: list[Path]) -> dict[str, Path]:
+    splits: dict[str, Path] = {}
+    for folder in folders:
+        name = re.sub(r"[ -]+", "_", folder.name.lower())
+        name = "validation" if name in ("val", "valid") else name
+        if not re.fullmatch(r"[a-z0-9_]+", name) or name == "all":  # TFDS reserves "all".
+            raise InputError(f"{folder} cannot name a split. Rename it train, validation or test.")
+        if splits.setdefault(name, folder) != folder:
+            raise InputError(f"{splits[name]} and {folder} are both the split {name}. Keep one.")
+    return splits
 
 
 if __name__ == "__main__":

@@ -49,9 +49,11 @@ def build(name: str, splits: Mapping[str, StoredSource], root: str) -> epath.Pat
     directory = epath.Path(root).expanduser()
     if (directory / name / str(Builder.VERSION)).exists():
         raise InputError(f"{directory / name} already exists. Delete it or choose another name.")
-    builder = Builder(data_dir=directory, file_format="array_record")
-    with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download that is none.
-        builder.download_and_prepare(
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-        )
+    try:
+        builder = Builder(data_dir=directory, file_format="array_record")
+        with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download that is none.
+            offline = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(download_config=offline)
+    except OSError as error:
+        raise InputError(f"{directory / name} cannot be written: {error}") from error
     return builder.data_path

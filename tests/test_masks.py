@@ -4,7 +4,8 @@ import io
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFilter, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
+from scipy import ndimage
 from support import encode, strokes
 
 from context_jax.config import LabelFormat
@@ -83,6 +84,44 @@ def test_every_form_gives_the_same_mask(form):
 def test_soft_edges_are_cut_at_half(radius):
     soft = Image.fromarray(GREY).resize((384, 256), 0).filter(ImageFilter.GaussianBlur(radius))
     np.testing.assert_array_equal(read(encode(soft)) == 255, np.asarray(soft) > 127)
+
+
+def lettering():
+    """Thin strokes, as in a photograph's small print: no part of them is a flat area."""
+    page = Image.new("1", (200, 120))
+    ImageDraw.Draw(page).multiline_text(
+        (3, 3), "The quick brown fox\njumps over it\n" * 3, 1, font_size=15
+    )
+    return page.convert("L")
+
+
+@pytest.mark.parametrize(
+    "soft",
+    [
+        lettering().reduce(2),
+        lettering().resize((150, 90), Image.Resampling.BILINEAR),
+        lettering().resize((333, 200), Image.Resampling.LANCZOS),
+        Image.open(io.BytesIO(encode(lettering(), "JPEG", quality=100))).copy(),
+    ],
+    ids=["supersampled", "shrunk", "enlarged", "once a JPEG"],
+)
+def test_soft_small_print_has_two_classes(soft):
+    np.testing.assert_array_equal(read(encode(soft)) == 255, np.asarray(soft) > 127)
+
+
+def test_small_print_with_other_classes_is_noticed():
+    text = np.asarray(lettering()) > 0
+    dim = text * np.uint8(100)
+    dim[100:110, 180:190] = 255
+    numbered = ndimage.label(text, np.ones((3, 3)))[0].astype(np.uint16)
+    for content in (encode(Image.fromarray(dim), "JPEG"), encode(Image.fromarray(numbered))):
+        with pytest.raises(InputError, match="more than two classes"):
+            read(content)
+
+
+def test_a_jpeg_of_zeros_and_ones_is_not_taken_for_blank():
+    with pytest.raises(InputError, match="too close together"):
+        read(encode(Image.fromarray(TEXT.astype(np.uint8)), "JPEG", quality=95))
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,8 @@ LOSSLESS = {
     "rgb.ppm": encode(RGB, "PPM"),
     "rgb.jp2": encode(RGB, "JPEG2000"),
     "rgba.webp": encode(with_alpha(RGB), "WEBP", lossless=True, icc_profile=PROFILE),
+    "bad-profile.tif": encode(RGB.convert("CMYK"), "TIFF", icc_profile=bytes(16) + b"CMYK"),
+    "bad-exif.png": encode(RGB, exif=b"not exif"),
     "misnamed.jpg": encode(RGB),
 }
 
@@ -111,8 +113,18 @@ def test_a_palette_and_its_transparent_entry_survive(run, tmp_path, format):
     run({"a": encode(picture, format, transparency=2)})
     after = Image.open(tmp_path / "out/erased/a")
     assert (after.mode, after.info["transparency"]) == ("P", 2)
+    assert after.getpalette() == picture.getpalette()
     assert (np.asarray(after)[AREA] == 3).all() and (np.asarray(after)[60:] == 2).all()
     np.testing.assert_array_equal(np.asarray(after)[:56][~AREA[:56]], indices[:56][~AREA[:56]])
+
+
+def test_a_16_bit_tiff_whose_zero_is_white_is_no_negative(run, tmp_path):
+    content = encode(Image.fromarray(~(GREY * np.uint16(257))), "TIFF")
+    entry = struct.pack("<HHI", 262, 3, 1)
+    run({"a.tif": content.replace(entry + b"\1", entry + b"\0")})
+    after = Image.open(tmp_path / "out/erased/a.tif")
+    assert after.tag_v2[262] == 1
+    np.testing.assert_array_equal(np.asarray(after) / 257, np.where(AREA, 60, GREY))
 
 
 def test_a_one_bit_scan_stays_one_bit(run, tmp_path):
@@ -231,6 +243,7 @@ def test_what_cannot_be_kept_is_said_for_that_file(run, tmp_path):
     files = {
         "deep.png": png(64, 64, 16, 2, b"".join(b"\0" + row.tobytes() for row in deep)),
         "deeper.ppm": b"P6 64 64 65535 " + deep.tobytes(),
+        "grey12.pgm": b"P5 64 64 4095 " + (GREY * np.uint16(16)).astype(">u2").tobytes(),
         "ink.tif": LOSSLESS["cmyk.tif"],
         "grey16.pgm": LOSSLESS["grey16.pgm"],
     }
@@ -240,6 +253,7 @@ def test_what_cannot_be_kept_is_said_for_that_file(run, tmp_path):
     assert warnings == [
         "warning: in/deep.png is written with 8 bits a channel.",
         "warning: in/deeper.ppm is written with 8 bits a channel.",
+        "warning: in/grey12.pgm is written with its levels stretched from a maximum of 4095.",
         "warning: in/ink.tif is written as RGB, since PNG cannot hold CMYK.",
     ]
     assert Image.open(tmp_path / "out/erased/grey16.png").mode == "I;16"
@@ -305,6 +319,15 @@ def test_an_interrupted_folder_is_continued_and_stale_results_are_redone(
     assert run({"b.png": encode(RGB.rotate(90))}).out == "out: 1 written, 1 already there.\n"
     assert run((), "--dilation=1").out == "out: 2 written.\n"
 
+    (tmp_path / "moved").mkdir()
+    for folder in ("in", "out"):
+        os.rename(tmp_path / folder, tmp_path / "moved" / folder)
+    monkeypatch.chdir(tmp_path / "moved")
+    assert run((), "--dilation=1").out == "out: 2 already there.\n"
+    RGB.save("out/erased/a.png")
+    assert "has been edited" in run(status=1).err
+    assert run(paths=["."], output="again").out == "again: 2 written.\n"  # Not the results in out/.
+
 
 def test_bad_files_are_named_and_the_rest_finished(run, tmp_path):
     frames = {"save_all": True, "append_images": [RGB.rotate(90)]}
@@ -316,11 +339,14 @@ def test_bad_files_are_named_and_the_rest_finished(run, tmp_path):
         "film.gif": (encode(RGB, "GIF", **frames), "has 2 pages"),
         "huge.png": (png(20000, 20000, 1, 0), "is over the limit of 178,956,970 pixels"),
         "long.png": (png(1, 200000, 1, 0), "is 1x200000"),
+        "raw.dng": (encode(RGB, "TIFF", tiffinfo={254: 1}), "starts with a preview"),
         "float.tif": (encode(RGB.convert("F"), "TIFF"), "has 32-bit or signed pixels"),
     }
     files = {name: content for name, (content, _) in bad.items()} | {"good.png": encode(RGB)}
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/loop.png").symlink_to("loop.png")
     out, err = run(files, paths=["in", "gone.png"], status=1)
-    assert out == "out: 1 written, 9 failed.\n" and "gone.png cannot be read" in err
+    assert out == "out: 1 written, 11 failed.\n" and "gone.png cannot be read" in err
     for name, (_, message) in bad.items():
         assert f"error: in/{name} {message}" in err
     assert err.index("pages.tif") < err.index("Predicting")

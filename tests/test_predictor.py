@@ -10,8 +10,9 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import save_file
 from scipy import ndimage
-from support import GOLDEN, golden_weights, scene, write_folder
+from support import GOLDEN, golden_tensors, golden_weights, scene, write_folder
 
 import context_jax
 from context_jax import InputError, Predictor
@@ -231,3 +232,23 @@ def test_evaluation_never_shows_a_querys_labels(ideal_model, tmp_path):
     ]
     assert scores["input_psnr"] == pytest.approx(np.mean(-10 * np.log10(errors)))
     assert scores["fgiou"] > 80 and scores["psnr"] > scores["input_psnr"]
+
+
+def test_an_iterator_gives_what_came_before_a_bad_image(ideal_model):
+    results = load()(iter([scene()[0]] * 3 + ["missing.png"]))
+    assert len(list(itertools.islice(results, 3))) == 3
+    with pytest.raises(InputError, match=r"missing\.png"):
+        next(results)
+
+
+def test_white_text_on_a_clear_layer_is_found(ideal_model):
+    text = scene()[1]
+    layer = np.dstack([np.full((64, 64, 3), 255, np.uint8), text * np.uint8(255)])
+    np.testing.assert_array_equal(load()(layer).mask > 0, text)
+
+
+def test_damaged_weights_do_not_pass_for_no_text(tmp_path):
+    tensors = golden_tensors() | {"norm.weight": np.full(32, np.nan, np.float16)}
+    save_file({f"module.{name}": x for name, x in tensors.items()}, tmp_path / "a.safetensors")
+    with pytest.raises(InputError, match="not a number"):
+        Predictor.load(tmp_path / "a.safetensors", size=32)(scene()[0])

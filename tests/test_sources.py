@@ -100,6 +100,11 @@ def test_every_bad_file_is_named_at_once(folder):
         assert expected in str(error.value)
 
 
+def test_values_that_match_no_pixel_of_any_mask_are_refused(folder):
+    with pytest.raises(InputError, match=r"No mask .*text=100.*0\.png has values 0, 255"):
+        open_source(folder, labels=LabelFormat("100"))
+
+
 def test_a_wrong_layout_is_told_the_right_one(tmp_path):
     write_folder(tmp_path / "train")
     with pytest.raises(InputError, match=r"image/ and in erased/, mask/ or both.*It has train/"):
@@ -111,11 +116,11 @@ def test_a_wrong_layout_is_told_the_right_one(tmp_path):
     [
         (Image.new("L", (4, 4), 90), (90, 90, 90)),
         (Image.fromarray(np.full((4, 4), 90 * 257, np.uint16)), (90, 90, 90)),
-        (Image.new("RGBA", (4, 4), (9, 9, 9, 0)), (255, 255, 255)),
+        (Image.new("RGBA", (4, 4), (9, 9, 9, 0)), (128, 128, 128)),
         (Image.new("CMYK", (4, 4), (0, 255, 255, 0)), (255, 0, 0)),
     ],
 )
-def test_images_of_any_mode_become_the_rgb_that_viewers_show(tmp_path, picture, want):
+def test_images_of_any_mode_become_rgb(tmp_path, picture, want):
     for role in ("image", "erased"):
         (tmp_path / role).mkdir()
         picture.save(tmp_path / role / "a.tif")
@@ -123,7 +128,7 @@ def test_images_of_any_mode_become_the_rgb_that_viewers_show(tmp_path, picture, 
     assert triplet.image.getpixel((0, 0)) == triplet.erased.getpixel((0, 0)) == want
 
 
-def test_a_prepared_set_holds_what_its_folder_does(tmp_path):
+def test_a_prepared_set_holds_what_its_folder_does(tmp_path, monkeypatch):
     raw, root = tmp_path / "raw", str(tmp_path / "sets")
     write_folder(raw / "train", 5)
     write_folder(raw / "val", 2, ("image", None, "mask"), seed=1)
@@ -147,6 +152,17 @@ def test_a_prepared_set_holds_what_its_folder_does(tmp_path):
     assert catalog.validation_spec(DataConfig(train=("scans",), root=root)) == "scans:validation"
     with pytest.raises(InputError, match="no split test, only train, validation"):
         open_source("scans:test", root=root)
+
+    monkeypatch.chdir(write_folder(tmp_path / "here" / "scans").parent)
+    with pytest.raises(InputError, match="both a folder and a prepared set"):
+        open_source("scans", root=root)
+    for damaged in ("*train.array_record*", "dataset_info.json"):
+        (file,) = (tmp_path / "sets/scans/1.0.0").glob(damaged)
+        file.write_bytes(file.read_bytes()[:50])
+        with pytest.raises(InputError, match=r"cannot be read|is damaged"):
+            open_source("scans:train", root=root)
+    write_folder(raw / "validation")
+    assert "both the split validation" in run_command(*prepare, status=1)[1]
 
 
 def test_a_tfds_set_built_elsewhere_is_read_and_checked(tmp_path):

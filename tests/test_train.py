@@ -10,10 +10,13 @@ import time
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+import psutil
 import pytest
 from PIL import Image
-from support import GOLDEN, ROOT, TINY, run_command, start_command, write_folder
+from support import GOLDEN, ROOT, TINY, run_command, start_command, tiny_config, write_folder
 
+from context_jax import InputError
+from context_jax.training import loop
 from context_jax.weights.sources import load_weights
 
 STEPS = 60
@@ -103,14 +106,34 @@ def test_a_run_and_its_interrupted_twin(tmp_path):
     assert logged(twin) == lines
 
 
-def test_a_workdir_takes_one_run_at_a_time(tmp_path):
-    process = start_until(tmp_path, 1)
+def test_a_workdir_takes_one_run_at_a_time_and_a_killed_one_leaves_no_workers(tmp_path):
+    process = start_until(tmp_path, 1, "--config.data.workers=1")
+    helpers = psutil.Process(process.pid).children()
     process.send_signal(signal.SIGSTOP)
     try:
         assert "Another run" in run_command("train", *RUN, f"--workdir={tmp_path}", status=1)[1]
     finally:
         process.kill()
-        process.communicate()
+        process.communicate(timeout=60)  # Its pipes close only when its workers have gone too.
+    assert helpers
+
+
+def test_a_failed_validation_keeps_the_training(tmp_path, monkeypatch):
+    def fail(*_):
+        raise InputError("no room")
+
+    monkeypatch.setattr(loop, "evaluate", fail)
+    with pytest.raises(InputError, match="no room"):
+        loop.train(tiny_config("--config.report.validate_every=2"), str(tmp_path))
+    assert (len(logged(tmp_path)), os.listdir(tmp_path / "checkpoints")) == (2, ["2"])
+
+
+def test_a_validation_set_must_be_able_to_score_the_model(tmp_path):
+    masks = write_folder(tmp_path / "a", names=("image", None, "mask"))
+    erased = write_folder(tmp_path / "b", names=("image", "erased", None))
+    cfg = tiny_config(f"--config.data.train={masks}", f"--config.data.validation={erased}")
+    with pytest.raises(InputError, match="b has no mask labels"):
+        loop.train(cfg, str(tmp_path / "run"))
 
 
 def test_contextv_fine_tunes_a_pytorch_file_on_a_folder_of_masks(tmp_path):

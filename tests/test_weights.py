@@ -117,3 +117,13 @@ def test_starting_weights_of_another_size_name_the_settings():
     cfg = dataclasses.replace(golden_weights().config, width=64, patch=4)
     with pytest.raises(InputError, match=r"--config.model.width=32 --config.model.patch=8\."):
         adapt(golden_weights(), cfg)
+
+
+@pytest.mark.parametrize(
+    "name", ["pos_embed", "blocks.0.attn.rel_pos_w", "blocks.0.mlp.fc1.weight"]
+)
+def test_a_misshapen_tensor_that_sizes_come_from_is_named(name):
+    tensors = golden_tensors()
+    tensors[name] = np.zeros((1, 1, 7)[-tensors[name].ndim :])
+    with pytest.raises(InputError, match=name):
+        from_pytorch(tensors)

@@ -12,7 +12,7 @@ from etils import epath
 
 from context_jax.config import DataConfig
 from context_jax.data import prepared, synthetic
-from context_jax.data.folder import FolderSource
+from context_jax.data.folder import FolderSource, subfolders
 from context_jax.data.source import Source
 from context_jax.errors import InputError
 
@@ -25,16 +25,21 @@ def locate(spec: str, cfg: DataConfig, size: int) -> Callable[[], Source]:
     name, split = _split(spec)
     if name == "synthetic":
         return lambda: synthetic.SyntheticSource(cfg.synthetic, size, split)
+    folder = Path(spec).expanduser()
     if directory := _prepared_directory(name, cfg):
+        if folder.is_dir() and "image" in subfolders(folder):
+            raise InputError(
+                f"{spec} is both a folder and a prepared set. Write ./{spec} or {spec}:train."
+            )
         return lambda: prepared.PreparedSource(directory, split, cfg.labels)
-    if (folder := Path(spec).expanduser()).is_dir():
+    if folder.is_dir():
         return lambda: FolderSource(folder, cfg.labels)
     if not re.fullmatch(r"\w+", name):
         raise InputError(f"The data folder {spec} does not exist.")
     root = "" if cfg.root == DataConfig.root else f" --root={cfg.root}"
     raise InputError(
-        f"The data set {name} is not in {cfg.root}. Download it (see docs/data.md), then run: "
-        f"python -m context_jax.data_prep {name} FOLDER{root}"
+        f"{name} is neither a folder here nor a data set in {cfg.root}. To prepare it from a "
+        f"download (see docs/data.md), run: python -m context_jax.data_prep {name} FOLDER{root}"
     )
 
 

@@ -5,8 +5,10 @@ and workers, and sees the same examples.
 """
 
 import functools
+import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Sequence
 
 import grain
@@ -41,12 +43,20 @@ def batches(
     stream = examples[first_step * cfg.batch_size + host :: hosts].to_iter_dataset(options)
     if workers:
         processes = grain.MultiprocessingOptions(workers, per_worker_buffer_size=2)
-        stream = stream.mp_prefetch(processes, worker_init_fn=_leave_signals_to_the_trainer)
+        stream = stream.mp_prefetch(processes, worker_init_fn=_follow_the_trainer)
     return stream.batch(local_batch)
 
 
-def _leave_signals_to_the_trainer(worker: int, workers: int) -> None:
-    """Schedulers and Ctrl-C signal every process, but the trainer has a step to finish."""
+def _follow_the_trainer(worker: int, workers: int) -> None:
+    """A worker ends with the trainer, even a killed one, and not before."""
+
+    def exit_with_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    # Schedulers and Ctrl-C signal every process, but the trainer has a step to finish.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 
@@ -79,7 +89,11 @@ def make_example(
     cfg: Config, demonstration: Triplet, query: Triplet, position: int, rng: np.random.Generator
 ) -> Batch:
     model, rows = cfg.model, (demonstration, query)
-    tasks = [label for label in model.outputs if getattr(query, label)] or list(model.outputs)
+    # The baseline learns its task from the demonstration, so prefer a label that both rows have.
+    rows_with = {
+        x: 2 * bool(getattr(query, x)) + bool(getattr(demonstration, x)) for x in model.outputs
+    }
+    tasks = [label for label, score in rows_with.items() if score == max(rows_with.values())]
     columns = canvas.label_columns(model, task=tasks[rng.integers(len(tasks))])
     grid, filled = canvas.compose(model, rows, columns)
 

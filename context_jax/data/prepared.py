@@ -1,6 +1,7 @@
 """A TFDS data set in ArrayRecord files, read without TensorFlow. docs/data.md has the format."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -56,8 +57,11 @@ class PreparedSource(StoredSource):
         # TFDS would decode with OpenCV or Pillow, whichever it finds, and drop EXIF and palettes.
         encoded = {role: tfds.decode.SkipDecoding() for role in roles}
         self._records = builder.as_data_source(split, decoders=encoded)
-        if not is_ours:  # Ours were checked when they were prepared.
+        if not is_ours:
             self.check()
+        # Ours were checked when they were prepared, but a copy may since have lost a shard.
+        for end in itertools.accumulate(info.splits[split].shard_lengths):
+            self.record(end - 1)
 
     def __len__(self) -> int:
         return len(self._records)
@@ -74,4 +78,8 @@ class PreparedSource(StoredSource):
 
 
 def _builder(directory: epath.Path) -> tfds.core.DatasetBuilder:
-    return tfds.builder_from_directory(directory)
+    try:
+        return tfds.builder_from_directory(directory)
+    except Exception as error:  # From TFDS, or from the parsers of its JSON and protocol buffers.
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"{directory} is damaged, so prepare it again: {reason}") from error

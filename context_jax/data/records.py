@@ -7,7 +7,8 @@ from PIL import Image
 
 from context_jax import images, modes
 from context_jax.config import LabelFormat
-from context_jax.data.masks import check_mask, decode_mask
+from context_jax.data.mask_checks import check_mask
+from context_jax.data.masks import decode_mask
 from context_jax.errors import InputError
 from context_jax.images import Triplet
 

@@ -9,9 +9,10 @@ from typing import TypeVar
 from tqdm import tqdm
 
 from context_jax.config import Label, LabelFormat
+from context_jax.data.mask_checks import describe_values
 from context_jax.data.records import Record, decode
 from context_jax.errors import InputError, listing
-from context_jax.images import Triplet
+from context_jax.images import TEXT, Triplet, open_image
 
 # A data set that fits in this much memory is decoded only once.
 _CACHE_BYTES = 2**30
@@ -67,10 +68,19 @@ class StoredSource(Source):
         return self.record(index).name
 
     def check(self, problems: Sequence[str] = ()) -> None:
-        def read(index: int) -> Triplet:
-            return decode(self.record(index), self.label_format, check=True)
+        has_text: dict[int, bool] = {}
+
+        def read(index: int) -> None:
+            if mask := decode(self.record(index), self.label_format, check=True).mask:
+                has_text[index] = mask.histogram()[TEXT] > 0
 
         check_each(self.name, read, range(len(self)), problems)
+        if has_text and not any(has_text.values()) and (file := self.record(min(has_text)).mask):
+            raise InputError(
+                f"No mask of {self.name} has any text with --config.data.labels.text="
+                f"{self.label_format.text}. {file.name} has "
+                f"{describe_values(open_image(file.content, file.name))}."
+            )
 
 
 def check_each(

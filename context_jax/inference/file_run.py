@@ -23,7 +23,7 @@ from context_jax.inference.streams import with_results
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_THREADS = min(os.cpu_count() or 1, 16)
+_PIXELS_IN_FLIGHT = 2**27  # In each of reading and writing, at some 12 bytes a pixel.
 
 
 class _Loaded(NamedTuple):
@@ -45,6 +45,7 @@ class FileRun:
         except OSError as error:
             raise InputError(f"{output} cannot be written to: {error.strerror}.") from error
         self._as_png, self._regions = as_png, regions
+        self._threads = min(os.cpu_count() or 1, 16)
         self.failed: list[InputError] = []
         self.skipped: list[Job] = []
         self.written: list[Job] = []
@@ -52,12 +53,14 @@ class FileRun:
     def screen(self, jobs: Iterable[Job]) -> list[Job]:
         """The jobs whose headers are sound. This needs no model, so bad files are named at once."""
 
-        def check(job: Job) -> Job:
-            photo.check_header(job.source)
+        def check(job: Job) -> tuple[Job, int]:
             self._region_of(job)
-            return job
+            return job, photo.check_header(job.source)
 
-        return list(self._in_threads(check, jobs))
+        sound = list(self._in_threads(check, jobs))
+        largest = max((pixels for _, pixels in sound), default=1)
+        self._threads = max(min(self._threads, _PIXELS_IN_FLIGHT // largest), 1)
+        return [job for job, _ in sound]
 
     def run(self, predictor: Predictor, jobs: Sequence[Job], settings: str) -> None:
         """`settings` is text that differs whenever the predictor's results would."""
@@ -129,10 +132,10 @@ class FileRun:
                 tqdm.write(f"error: {error}", sys.stderr)
                 return []
 
-        with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+        with concurrent.futures.ThreadPoolExecutor(self._threads) as pool:
             for item in items:
                 pending.append(pool.submit(attempt, item))
-                while pending and (pending[0].done() or len(pending) > _THREADS):
+                while pending and (pending[0].done() or len(pending) > self._threads):
                     yield from pending.popleft().result()
             while pending:
                 yield from pending.popleft().result()

@@ -1,5 +1,6 @@
 """What a caller may pass as an image: a path, a PIL image or an array."""
 
+import io
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,7 +26,7 @@ def is_many(item: Any) -> bool:
     """Whether `item` is a collection of images, as a four-dimensional array is."""
     if is_array(item):
         return len(item.shape) == 4
-    return isinstance(item, Iterable) and not isinstance(item, str | bytes)
+    return isinstance(item, Iterable) and not isinstance(item, str | bytes | io.IOBase)
 
 
 def to_upright(item: ImageLike) -> Image.Image:

@@ -4,13 +4,17 @@ That tells a result that is still good from one that is stale, and both from the
 """
 
 import contextlib
+import hashlib
 import json
+import os
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 
 from context_jax.errors import InputError
-from context_jax.files import replacing
+from context_jax.files import read_bytes, replacing
+
+NAME = ".made-from.jsonl"
 
 
 class Ledger:
@@ -18,33 +22,33 @@ class Ledger:
 
     def __init__(self, folder: Path, overwrite: bool) -> None:
         self._folder, self._overwrite = folder, overwrite
-        self._path, self._lock = folder / ".made-from.jsonl", threading.Lock()
-        self._entries: dict[str, tuple[str, str | None]] = {}
+        self._path, self._lock = folder / NAME, threading.Lock()
+        self._stamps: dict[tuple[str, ...], set[str]] = {}
         for line in self._path.read_text().splitlines() if self._path.exists() else ():
             with contextlib.suppress(ValueError):  # A line cut short by a crash.
-                output, source, stamp = json.loads(line)
-                self._entries[output] = source, stamp
+                *key, stamp = json.loads(line)
+                self._stamps.setdefault(tuple(key), set()).add(stamp)
 
     def is_current(self, output: Path, source: Path, stamp: str) -> bool:
-        """Raises if writing `output` would replace a file that was not made from `source`."""
-        if self._overwrite or not (self._folder / output).exists():
+        """Raises if writing `output` would replace anything but an earlier result for `source`."""
+        if self._overwrite or not os.path.lexists(path := self._folder / output):
             return False
-        made_from, made_with = self._entries.get(output.as_posix(), (None, None))
-        if made_from != str(source.resolve()):
+        if (stamps := self._stamps.get(self._key(output, source, read_bytes(path)))) is None:
             raise InputError(
-                f"{self._folder / output} exists and was not made from {source}. "
+                f"{path} exists and was not made from {source}, or has been edited since. "
                 "Choose another --output, or pass --overwrite."
             )
-        return made_with == stamp
+        return stamp in stamps
 
     def write(self, contents: Mapping[Path, bytes], source: Path, stamp: str) -> None:
         for output, content in contents.items():
-            self._record(output, source, None)  # Claimed first, in case we die once it is written.
+            # Noted first, so that a crash never leaves a result that we do not know as ours.
+            with self._lock, self._path.open("a") as file:
+                file.write("\n" + json.dumps([*self._key(output, source, content), stamp]))
             with replacing(self._folder / output) as partial:
                 partial.write_bytes(content)
-            self._record(output, source, stamp)
 
-    def _record(self, output: Path, source: Path, stamp: str | None) -> None:
-        line = json.dumps([output.as_posix(), str(source.resolve()), stamp])
-        with self._lock, self._path.open("a") as file:
-            file.write(f"\n{line}")
+    def _key(self, output: Path, source: Path, content: bytes) -> tuple[str, ...]:
+        # Relative, so that inputs and results can be moved together.
+        origin = os.path.relpath(os.path.realpath(source), os.path.realpath(self._folder))
+        return output.as_posix(), origin, hashlib.sha256(content).hexdigest()[:16]

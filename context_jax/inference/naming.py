@@ -9,6 +9,7 @@ from typing import NamedTuple
 from context_jax.config import LABELS, Label
 from context_jax.errors import InputError
 from context_jax.files import list_files
+from context_jax.inference import ledger
 
 
 class Job(NamedTuple):
@@ -18,16 +19,23 @@ class Job(NamedTuple):
 
 
 def plan_jobs(paths: Sequence[Path], output: Path, as_png: bool) -> list[Job]:
-    written = [(output / label).resolve() for label in LABELS]
+    written = [os.path.realpath(output / label) for label in LABELS]
 
     def is_output(path: Path) -> bool:
-        return any(path.resolve().is_relative_to(folder) for folder in written)
+        return any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in written)
+
+    def inputs_in(folder: Path) -> list[Path]:
+        """Results inside the tree, this run's or an earlier one's, are not inputs."""
+        files = list_files(folder)
+        inner = {folder / part for file in files for part in file.relative_to(folder).parents[:-1]}
+        results = {d for d in inner if d.name in LABELS and d.with_name(ledger.NAME).exists()}
+        return [file for file in files if results.isdisjoint(file.parents) and not is_output(file)]
 
     found: dict[Path, tuple[Path, Path]] = {}
     for path in paths:
         if is_output(path):
             raise InputError(f"{path} is where the results would go. Choose another --output.")
-        files = [f for f in list_files(path) if not is_output(f)] if path.is_dir() else [path]
+        files = inputs_in(path) if path.is_dir() else [path]
         if not files:
             raise InputError(f"{path} holds no images.")
         for file in files:

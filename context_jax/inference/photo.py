@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -13,6 +14,8 @@ from context_jax.files import read_bytes
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 _LOSSLESS_TIFF = ("raw", "packbits", "tiff_lzw", "tiff_adobe_deflate", "group3", "group4")
+_CODESTREAM = b"\xff\x4f\xff\x51"  # Where the pixels of a JPEG 2000 file start.
+_GEOTIFF_KEYS = 34735
 _QUALITY = 95  # For lossy formats that do not record how they were compressed.
 _LONGEST_TAG = 1024  # In bytes. A longer binary EXIF value may be a preview.
 
@@ -39,7 +42,7 @@ class Photo(NamedTuple):
         target = "PNG" if as_png else source
         if target == source and erased.tobytes() == self.upright.tobytes():
             return self.content, []
-        losses = ["written with 8 bits a channel"] if self._has_deep_color() else []
+        losses = list(self._losses(target))
         if target == "PNG" and erased.mode not in _PNG_MODES:
             if erased.mode != "I":
                 losses.append(f"written as RGB, since PNG cannot hold {erased.mode}")
@@ -71,9 +74,25 @@ class Photo(NamedTuple):
             return {"compression": compression if compression in _LOSSLESS_TIFF else "tiff_lzw"}
         if target == "WEBP":
             return {"lossless": _is_lossless_webp(self.content), "exact": True, "quality": _QUALITY}
+        if target == "JPEG2000":
+            return {"no_jp2": self.content.startswith(_CODESTREAM)}
         if target == "GIF":
             return {"optimize": False}  # Which would renumber the palette.
         return {"quality": _QUALITY} if target == "AVIF" else {}
+
+    def _losses(self, target: str) -> Iterator[str]:
+        if self._has_deep_color():
+            yield "written with 8 bits a channel"
+        elif self.stored.format == "PPM" and self._ppm_maximum() not in (255, 65535):
+            yield f"written with its levels stretched from a maximum of {self._ppm_maximum()}"
+        if target == "BMP" and self.stored.mode == "RGBA":
+            yield "written without its alpha, which --format=png would keep"
+        if self.stored.format == "TIFF" and _GEOTIFF_KEYS in self.stored.getexif():
+            yield "written without its GeoTIFF tags"
+
+    def _ppm_maximum(self) -> int:
+        args = Image.open(io.BytesIO(self.content)).tile[0].args
+        return args[-1] if isinstance(args, tuple) else 255
 
     def _has_deep_color(self) -> bool:
         """Pillow keeps more than 8 bits only in grey, and only an unread file still tells."""
@@ -82,17 +101,20 @@ class Photo(NamedTuple):
         if self.stored.format == "AVIF":  # The high_bitdepth flag of the AV1 configuration box.
             return bool(self.content[self.content.index(b"av1C") + 6] & 0x40)
         if self.stored.format == "JPEG2000":  # The first component's depth in the SIZ segment.
-            return self.content[self.content.index(b"\xff\x4f\xff\x51") + 42] & 0x7F >= 8
-        tiles = Image.open(io.BytesIO(self.content)).tile
+            return self.content[self.content.index(_CODESTREAM) + 42] & 0x7F >= 8
         if self.stored.format == "PPM":
-            return any(isinstance(t.args, tuple) and t.args[-1] > 255 for t in tiles)
+            return self._ppm_maximum() > 255
+        tiles = Image.open(io.BytesIO(self.content)).tile
         return self.stored.format != "BMP" and any(";16" in str(tile.args) for tile in tiles)
 
 
-def check_header(path: Path) -> None:
-    """Refuses, without decoding it, a file that is no image, is too large or has several pages."""
+def check_header(path: Path) -> int:
+    """The number of pixels. Refuses a file that is no image, is too large or has several pages."""
     with images.reading(path), path.open("rb") as file:
-        _check_single_page(images.open_header(file, path), path)
+        image = images.open_header(file, path)
+        pixels = image.width * image.height
+        _check_single_page(image, path)
+    return pixels
 
 
 def _check_single_page(image: Image.Image, name: Path) -> None:
@@ -104,7 +126,7 @@ def _check_single_page(image: Image.Image, name: Path) -> None:
         directories, frames = frames, 0
         for index in range(directories):
             image.seek(index)
-            frames += not image.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1  # A thumbnail.
+            frames += not images.is_tiff_preview(image)
     if frames > 1:
         raise InputError(f"{name} has {frames} pages or frames. Save each as a file of its own.")
 

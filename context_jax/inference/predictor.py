@@ -62,9 +62,10 @@ class Predictor:
         mesh: Mesh,
         cfg: PredictConfig,
         demonstrations: Sequence[Triplet] = (),
+        memory_remedy: str = "Lower --batch-size, or if that is 1, --shots or --size.",
     ) -> None:
         """`weights` are already on the devices of `mesh`. Most callers want `load`."""
-        self._model, self._cfg = weights.config, cfg
+        self._model, self._cfg, self._memory_remedy = weights.config, cfg, memory_remedy
         self.outputs, self.given = weights.config.outputs, weights.config.given
         self._size = cfg.panel_size(weights.config)
         self._demonstrations = self._as_panels(demonstrations)
@@ -83,7 +84,7 @@ class Predictor:
     ) -> Self:
         """`demo` is a folder of labelled examples; `options` are the fields of `PredictConfig`."""
         cfg = PredictConfig.from_dict(options)
-        shown = demos.from_folder(Path(demo), demo_labels, cfg.shots) if demo else None
+        shown = demos.from_folder(Path(demo).expanduser(), demo_labels, cfg.shots) if demo else None
         model, params = load_weights(checkpoint)
         if model.given:
             raise InputError(f"{checkpoint} is a pilot model: it needs each image's {model.given}.")
@@ -137,24 +138,32 @@ class Predictor:
                     yield Prompt(query.demonstrations, tile)
 
         tiles = self._run_twice(prompts()) if self._cfg.double else self._runner(prompts())
-        for first in tiles:
-            query = waiting.popleft()
-            yield self._finish(query, query.tiling.stitch(itertools.chain([first], tiles)))
+        with sharding.explain_out_of_memory(self._memory_remedy):
+            for first in tiles:
+                query = waiting.popleft()
+                yield self._finish(query, query.tiling.stitch(itertools.chain([first], tiles)))
 
     def _as_panels(self, demonstrations: Sequence[Triplet]) -> list[Triplet]:
         return [demos.as_panels(triplet, self._model, self._size) for triplet in demonstrations]
 
     def _predict(self, items: Any, region: ImageLike | None) -> Iterator[Prediction]:
-        def predict(items: Iterator[Any]) -> Iterator[Prediction]:
-            return self.run(self.query(inputs.to_upright(item), region) for item in items)
+        failures: list[InputError] = []
 
-        for item, (erased, mask) in with_results(predict, items):
+        def queries(items: Iterator[Any]) -> Iterator[Query]:
+            try:
+                yield from (self.query(inputs.to_upright(item), region) for item in items)
+            except InputError as error:  # Raised once the images before it have been given back.
+                failures.append(error)
+
+        for item, (erased, mask) in with_results(lambda xs: self.run(queries(xs)), items):
             if inputs.is_array(item):
                 erased, mask = (
                     erased and np.array(erased).reshape(item.shape),
                     mask and np.array(mask),
                 )
             yield Prediction(erased, mask)
+        if failures:
+            raise failures[0]
 
     def _run_twice(self, prompts: Iterable[Prompt]) -> Iterator[Panels]:
         """Double inference: each query, with its first result, is its own second demonstration."""

@@ -14,11 +14,10 @@ from jaxtyping import Array, Bool, Float, UInt8
 
 from context_jax import canvas, sharding
 from context_jax.config import Label, ModelConfig
+from context_jax.errors import InputError
 from context_jax.images import Triplet
 from context_jax.model.network import Params, bind
 from context_jax.weights.store import Weights
-
-_REMEDY = "Lower --batch-size, or if that is 1, --shots or --size."
 
 
 class Prompt(NamedTuple):
@@ -41,15 +40,14 @@ class Runner:
     def __call__(self, prompts: Iterable[Prompt]) -> Iterator[Panels]:
         """The device works on each batch while the caller consumes the one before."""
         prompts, pending = iter(prompts), None
-        with sharding.explain_out_of_memory(_REMEDY):
-            while batch := list(itertools.islice(prompts, self.batch_size)):
-                padding = batch[-1:] * (self.batch_size - len(batch))
-                started = len(batch), self._start(batch + padding)
-                if pending:
-                    yield from _collect(*pending)
-                pending = started
+        while batch := list(itertools.islice(prompts, self.batch_size)):
+            padding = batch[-1:] * (self.batch_size - len(batch))
+            started = len(batch), self._start(batch + padding)
             if pending:
                 yield from _collect(*pending)
+            pending = started
+        if pending:
+            yield from _collect(*pending)
 
     def _start(self, prompts: Sequence[Prompt]) -> dict[Label, Array]:
         cfg, params = self.weights
@@ -78,6 +76,8 @@ def place_on_devices(weights: Weights, mesh: Mesh) -> Weights:
 
 def _collect(count: int, outputs: dict[Label, Array]) -> Iterator[Panels]:
     on_host = jax.device_get(outputs)
+    if any(np.isnan(panels.max()) for panels in on_host.values()):  # It would pass for "no text".
+        raise InputError("The model's output is not a number: its weights are damaged.")
     return ({label: panels[i] for label, panels in on_host.items()} for i in range(count))
 
 

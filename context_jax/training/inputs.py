@@ -52,6 +52,9 @@ def gather(cfg: Config, is_resuming: bool) -> Inputs:
     sources = {name: open_source() for name, open_source in openers.items() if open_source}
     training = {name: sources[name] for name in names}
     model = _teachable(cfg.model, list(training.values()))
+    if held_out:
+        _check_labels(model, sources[held_out])
+    _log.info("Data: %s.", ", ".join(f"{len(s):,} in {s.name}" for s in sources.values()))
     pretrained: Params = {}
     if init:
         pretrained, unused = adapt(weight_sources.load_weights(init), model)
@@ -60,12 +63,16 @@ def gather(cfg: Config, is_resuming: bool) -> Inputs:
     return Inputs(model, training, sources[held_out] if held_out else None, pretrained)
 
 
+def _check_labels(model: ModelConfig, source: Source) -> None:
+    if source.labels.isdisjoint(model.outputs):
+        raise InputError(f"{source.name} has no {model.outputs[0]} labels, the model's one output.")
+    if model.given and model.given not in source.labels:
+        raise InputError(f"{source.name} has no {model.given} labels, which model.given needs.")
+
+
 def _teachable(model: ModelConfig, sources: list[Source]) -> ModelConfig:
     for source in sources:
-        if source.labels.isdisjoint(model.outputs):
-            raise InputError(f"{source.name} has no {model.outputs[0]} labels (see model.outputs).")
-        if model.given and model.given not in source.labels:
-            raise InputError(f"{source.name} has no {model.given} labels (see model.given).")
+        _check_labels(model, source)
     outputs = tuple(label for label in model.outputs if any(label in s.labels for s in sources))
     if outputs != model.outputs:
         _log.info("The data has only %s labels, so the model will give only that output.", *outputs)

@@ -38,11 +38,14 @@ from context_jax.weights.store import Weights
 
 _log = logging.getLogger(__name__)
 
+_MEMORY_REMEDY = "Lower mesh.device_batch, or raise mesh.fsdp."
 _MOST_SKIPPED = 10  # Steps in a row whose loss or gradient is not finite.
 
 
 def train(cfg: Config, directory: str) -> None:
     """Trains in `directory`, going on from its latest checkpoint if it has one."""
+    if "://" in directory:
+        raise InputError(f"The workdir must be a local folder, not {directory}.")
     path, mesh = store.absolute(directory), sharding.make_mesh(cfg.mesh.fsdp)
     accumulation_steps(cfg, mesh)  # Refuses a batch that does not fit the mesh.
     with workdir.claim(path):
@@ -55,7 +58,7 @@ def train(cfg: Config, directory: str) -> None:
         _describe(cfg, path, mesh, stages)
 
         with (
-            sharding.explain_out_of_memory("Lower mesh.device_batch, or raise mesh.fsdp."),
+            sharding.explain_out_of_memory(_MEMORY_REMEDY),
             Checkpoints(path / "checkpoints", cfg.report.keep_checkpoints) as checkpoints,
         ):
             if start:
@@ -123,16 +126,21 @@ def _run_steps(
                 )
 
             scores: dict[str, float] = {}
-            if _is_due(step, report.validate_every, total):
-                scores, picture = _validate(cfg, mesh, inputs, state, report.validation_examples)
-                logs.write_picture(step, picture)
-            logs.write_step(step, values, scores)
-            must_stop = bool(signals)
-            if _is_due(step, report.summary_every, total):
-                logs.write_summary(step)
-            if must_stop or _is_due(step, report.checkpoint_every, total):
-                logs.sync()
-                checkpoints.save(step, state, cfg.model)
+            must_stop = True  # If validation fails, the training so far is still saved.
+            try:
+                if _is_due(step, report.validate_every, total):
+                    scores, picture = _validate(
+                        cfg, mesh, inputs, state, report.validation_examples
+                    )
+                    logs.write_picture(step, picture)
+                must_stop = bool(signals)
+            finally:
+                logs.write_step(step, values, scores)
+                if _is_due(step, report.summary_every, total):
+                    logs.write_summary(step)
+                if must_stop or _is_due(step, report.checkpoint_every, total):
+                    logs.sync()
+                    checkpoints.save(step, state, cfg.model)
             if must_stop:
                 break
     return state
@@ -150,8 +158,8 @@ def _validate(
         batch_size=cfg.batch_size // accumulation_steps(cfg, mesh) // mesh.size,
         tile=None if cfg.model.pixel_scale else 0,  # As the model is trained.
     )
-    predictor = Predictor(Weights(cfg.model, state.params), mesh, options)
-    training = next(iter(inputs.training.values()))
+    predictor = Predictor(Weights(cfg.model, state.params), mesh, options, (), _MEMORY_REMEDY)
+    training = max(inputs.training.values(), key=lambda source: len(source.labels))
     if inputs.validation:
         return evaluate(predictor, inputs.validation, training, limit)
     return evaluate(predictor, training, training, limit=2)._replace(scores={})

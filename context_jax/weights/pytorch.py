@@ -159,6 +159,7 @@ def export(weights: Weights) -> dict[str, np.ndarray]:
 
 
 def _official_name(name: str) -> str:
+    name = name.removeprefix("module.")  # Left by data-parallel training.
     for pattern, replacement in _FROM_TRANSFORMERS.items():
         name = re.sub(pattern, replacement, name)
     return name
@@ -209,15 +210,22 @@ def _infer_config(tensors: Tensors, **settings: Any) -> ModelConfig:
     def shape(name: str, rank: int) -> tuple[int, ...]:
         if name not in tensors:
             raise InputError(f"The checkpoint has no {name}: is it ConText, SegGPT or Painter?")
-        if tensors[name].ndim != rank or not tensors[name].size:
-            raise InputError(f"The checkpoint's {name} has the wrong shape, {tensors[name].shape}.")
+        require(tensors[name].ndim == rank and tensors[name].size > 0, name)
         return tensors[name].shape
 
     def has(prefix: str) -> bool:
         return any(name.startswith(prefix) for name in tensors)
 
+    def require(holds: bool, name: str) -> None:
+        if not holds:
+            raise InputError(f"The checkpoint's {name} has the wrong shape, {tensors[name].shape}.")
+
     width, _, patch, _ = shape("patch_embed.proj.weight", 4)
     col_offsets, head_width = shape("blocks.0.attn.rel_pos_w", 2)
+    hidden, positions = shape("blocks.0.mlp.fc1.weight", 2)[0], shape("pos_embed", 3)[1] - 1
+    require(width % head_width == 0, "blocks.0.attn.rel_pos_w")
+    require(hidden % width == 0, "blocks.0.mlp.fc1.weight")
+    require(positions > 0, "pos_embed")
     blocks = (re.match(r"blocks\.([0-9]{1,3})\.", name) for name in tensors)
     three_columns = has("contextformer.") or has("segment_token_r")
     return ModelConfig(
@@ -226,9 +234,9 @@ def _infer_config(tensors: Tensors, **settings: Any) -> ModelConfig:
         width=width,
         depth=1 + max(int(match[1]) for match in blocks if match),
         heads=width // head_width,
-        mlp_ratio=shape("blocks.0.mlp.fc1.weight", 2)[0] // width,
+        mlp_ratio=hidden // width,
         decoder_width=shape("decoder_pred.0.weight", 4)[0],
-        position_grid=math.isqrt(shape("pos_embed", 3)[1] - 1),
+        position_grid=math.isqrt(positions),
         fusion="aggregation" if three_columns else "baseline",
         outputs=LABELS if three_columns else ("mask",),
         learn_alphas=False,

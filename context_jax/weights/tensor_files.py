@@ -79,7 +79,7 @@ def _read_pickle(path: Path) -> dict[str, np.ndarray]:
         return tensor.numpy()
 
     return {
-        str(name).removeprefix("module."): to_numpy(value.detach())
+        str(name): to_numpy(value.detach())
         for name, value in tensors.items()
         if isinstance(value, torch.Tensor)
     }
@@ -91,7 +91,10 @@ def write_tensors(tensors: Mapping[str, np.ndarray], path: Path, wrapper: str) -
     try:
         with replacing(path) as partial:
             if path.suffix.lower() == ".safetensors":
+                partial.touch()
+                mode = partial.stat().st_mode
                 safetensors.numpy.save_file(arrays, partial)
+                partial.chmod(mode)  # safetensors leaves its files readable by their owner alone.
             else:
                 torch = import_torch(f"Writing {path}")
                 with partial.open("wb") as file:
