@@ -357,6 +357,31 @@ class PredictConfig(Section):
         return size
 
 
+@dataclasses.dataclass(frozen=True)
+class EvaluateConfig(Section):
+    """The options of evaluation, which docs/evaluate.md explains."""
+
+    prefix = "--"
+
+    dataset: str = ""
+    checkpoint: str = DEFAULT_CHECKPOINT
+    predictions: str = ""
+    root: str = DataConfig.root
+    protocol: Literal["honest", "official"] = "honest"
+    demo: str = "random"
+    fallback_demo: str = ""
+    trials: int = _within(3, 1)
+    seed: int = 0
+    fid: bool = False
+    fid_weights: str = ""
+    predict: PredictConfig = PredictConfig()
+    labels: LabelFormat = LabelFormat()
+
+    def validate(self) -> None:
+        several = (self.predict.shots or 1) > 1
+        self.require(not several or self.demo != "ground-truth", "demo", "other with --shots")
+
+
 def default_config() -> ConfigDict:
     """The defaults, for a config file to edit. Locked, so that a misspelt field raises."""
     return ConfigDict(dataclasses.asdict(Config())).lock()

@@ -21,7 +21,7 @@ _CLUTTER += ("lost+found", "$recycle.bin", "system volume information")
 _SIDECARS = (".txt", ".md", ".json", ".jsonl", ".xml", ".xmp", ".aae", ".csv", ".yaml", ".yml")
 
 
-def list_files(folder: Path) -> list[Path]:
+def list_files(folder: Path, with_sidecars: bool = False) -> list[Path]:
     """Every file below `folder`, in order, less hidden files, system clutter and text sidecars."""
 
     def walk(directory: Path, above: frozenset[Path]) -> list[Path]:
@@ -33,7 +33,7 @@ def list_files(folder: Path) -> list[Path]:
                 continue
             if path.is_dir():
                 files += walk(path, above | {real})
-            elif path.suffix.lower() not in _SIDECARS:
+            elif with_sidecars or path.suffix.lower() not in _SIDECARS:
                 files.append(path)
         return files
 

@@ -1,4 +1,4 @@
-"""Reads `--config=FILE` and the `--config.a.b=VALUE` flags that override its fields."""
+"""From a command line to settings: `--config=FILE`, `--config.a.b=VALUE` and shared flags."""
 
 import argparse
 import ast
@@ -9,12 +9,14 @@ import traceback
 import typing
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from context_jax.config import Config, LabelFormat, freeze
+from context_jax.config import Config, LabelFormat, Section, freeze
 from context_jax.errors import InputError
 
 _PREFIX = "--config."
+
+Settings = TypeVar("Settings", bound=Section)
 
 
 def load_config(path: str, overrides: Sequence[str] = ()) -> Config:
@@ -39,6 +41,24 @@ def load_config(path: str, overrides: Sequence[str] = ()) -> Config:
     return freeze(config)
 
 
+def from_arguments(section: type[Settings], args: argparse.Namespace, **values: Any) -> Settings:
+    """Each field is the flag of its name, if that was given."""
+    given = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(section)}
+    return section(**{name: value for name, value in given.items() if value is not None} | values)
+
+
+def add_predict_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the predictor").add_argument
+    add("--shots", type=int, help="demonstrations to use; default: all of --demo, or 1")
+    add("--double", action="store_true", help="run again, with the first result as demonstration")
+    add("--threshold", type=float, help="lower finds more text")
+    add("--dilation", type=int, help="margin erased around text")
+    add("--size", type=int, help="the side of the model's panels; default: the checkpoint's")
+    add("--tile", type=int, help="a tile's side in image pixels, or 0 for none; default: automatic")
+    add("--dtype", choices=["float32", "bfloat16"], help="default: float32 on CPU, else bfloat16")
+    add("--batch-size", type=int, help="tiles for each device at a time")
+
+
 def add_label_flags(parser: argparse.ArgumentParser, title: str) -> None:
     """The label settings of training, under the same names, so that one message serves all."""
     group = parser.add_argument_group(title)
@@ -47,12 +67,7 @@ def add_label_flags(parser: argparse.ArgumentParser, title: str) -> None:
         "ignore": "the mask values to leave out of losses and scores",
         "orientation": "auto, stored or upright: how labels lie on images with an EXIF rotation",
     }.items():
-        flag, default = f"{_PREFIX}{LabelFormat.prefix}{field}", getattr(LabelFormat, field)
-        group.add_argument(flag, dest=field, default=default, help=meaning)
-
-
-def label_format(args: argparse.Namespace) -> LabelFormat:
-    return LabelFormat(args.text, args.ignore, args.orientation)
+        group.add_argument(f"{_PREFIX}{LabelFormat.prefix}{field}", dest=field, help=meaning)
 
 
 def setting_types(section: Any = Config) -> Iterator[tuple[str, Any]]:

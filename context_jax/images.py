@@ -5,7 +5,7 @@ import io
 import os
 import struct
 from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
@@ -108,6 +108,17 @@ def turn_upright(image: Image.Image, orientation: int) -> Image.Image:
 
 def turn_back(upright: Image.Image, orientation: int) -> Image.Image:
     return turn_upright(upright, {6: 8, 8: 6}.get(orientation, orientation))
+
+
+def differs(image: np.ndarray, erased: np.ndarray) -> np.ndarray:
+    """The paper's rule for finding text from an RGB image and its erased version alone."""
+    return (np.abs(image.astype(np.float32) - erased) @ LUMA).round() > 25
+
+
+def encode(image: Image.Image, format: str, **options: Any) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, format, **options)
+    return buffer.getvalue()
 
 
 def resize(triplet: Triplet, size: tuple[int, int]) -> Triplet:

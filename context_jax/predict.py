@@ -2,19 +2,20 @@
 
 import argparse
 import sys
-from dataclasses import fields
+from dataclasses import asdict
 from pathlib import Path
 
 from context_jax import flags
-from context_jax.config import DEFAULT_CHECKPOINT, PredictConfig
+from context_jax.config import DEFAULT_CHECKPOINT, LabelFormat, PredictConfig
 from context_jax.errors import run_command
 
 
 def main() -> None:
     args = _parser().parse_args()
-    options = {field.name: getattr(args, field.name) for field in fields(PredictConfig)}
-    PredictConfig(**options)  # Checks them before anything slow.
-    labels = flags.label_format(args)
+    options, labels = (
+        asdict(flags.from_arguments(PredictConfig, args)),
+        flags.from_arguments(LabelFormat, args),
+    )
 
     from context_jax.files import file_stamp, list_files
     from context_jax.inference.naming import plan_jobs
@@ -46,14 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--region", type=Path, help="a mask, or a folder of masks, white where erasing is allowed")
     add("--overwrite", action="store_true", help="replace whatever is in the way of a result")
     add("--demo", type=Path, help="a folder of labelled examples; default: a rendered one")
-    add("--shots", type=int, help="demonstrations to use; default: all of --demo, or 1")
-    add("--double", action="store_true", help="run again, with the first result as demonstration")
-    add("--threshold", type=float, default=PredictConfig.threshold, help="lower finds more text")
-    add("--dilation", type=int, default=PredictConfig.dilation, help="margin erased around text")
-    add("--size", type=int, help="the side of the model's panels; default: the checkpoint's")
-    add("--tile", type=int, help="a tile's side in image pixels, or 0 for none; default: automatic")
-    add("--dtype", choices=["float32", "bfloat16"], help="default: float32 on CPU, else bfloat16")
-    add("--batch-size", type=int, help="tiles for each device at a time")
+    flags.add_predict_flags(parser)
     flags.add_label_flags(parser, "masks of --demo")
     return parser
 

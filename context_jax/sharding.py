@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
 from context_jax.errors import InputError
@@ -21,6 +22,11 @@ def make_mesh(fsdp: int = 0) -> Mesh:
     if devices % fsdp:
         raise InputError(f"mesh.fsdp must divide the number of devices ({devices}), not {fsdp}.")
     return jax.make_mesh((devices // fsdp, fsdp), AXES, axis_types=(AxisType.Auto,) * 2)
+
+
+def local_mesh() -> Mesh:
+    """This host's devices, side by side. In prediction, hosts share only the list of work."""
+    return Mesh(np.reshape(jax.local_devices(), (-1, 1)), AXES)
 
 
 def state_shardings(state: Any, mesh: Mesh | AbstractMesh, min_size: int) -> Any:

@@ -1,1 +1,1 @@
-"""Turns folders of images and labels into TFDS ArrayRecord data sets."""
+"""Turns downloads and folders into TFDS ArrayRecord data sets."""

@@ -1,53 +1,89 @@
-"""Turns a folder of images and labels into a data set that training takes by name."""
+"""Turns a download, or a folder of your own, into a data set that other commands take by name."""
 
 import argparse
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from context_jax import flags
-from context_jax.config import DataConfig
+from context_jax.config import DataConfig, LabelFormat
 from context_jax.errors import InputError, run_command
+
+if TYPE_CHECKING:
+    from context_jax.data.source import StoredSource
+
+_SHEET_ROWS = 4  # For each split.
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("python -m context_jax.data_prep", description=__doc__)
-    parser.add_argument("name", help="lower-case letters, digits and underscores")
-    parser.add_argument(
-        "folder",
-        type=Path,
-        help="holds image/ with erased/, mask/ or both; or one such folder for each split",
-    )
-    parser.add_argument("--root", default=DataConfig.root, help="default: %(default)s")
-    flags.add_label_flags(parser, "labels")
-    args = parser.parse_args()
-    labels = flags.label_format(args)
+    args = _parser().parse_args()
     if not re.fullmatch(r"[a-z][a-z0-9_]*", args.name) or args.name == "synthetic":
         raise InputError(f"{args.name} cannot be a name. Use one such as my_scans.")
-    if not args.folder.is_dir():
-        raise InputError(f"The folder {args.folder} does not exist.")
 
-    from context_jax.data.folder import FolderSource, subfolders
+    from context_jax import sheets
 
-    from .builder import build
+    from . import builder
+    from .layouts import LAYOUTS
 
-    inner = [path for path in sorted(args.folder.iterdir()) if path.is_dir() and subfolders(path)]
-    folders = _by_split(inner) if inner and not subfolders(args.folder) else {"train": args.folder}
-    splits = {split: FolderSource(folder, labels) for split, folder in folders.items()}
-    directory = build(args.name, splits, args.root)
-    counts = ", ".join(f"{len(source)} in {split}" for split, source in splits.items())
-    print(f"Wrote {directory}: {counts}.")
+    builder.check_unused(args.name, args.root)
+    splits = _open(args)
+    rows = [
+        sheets.row(source[index], f"{split}: {source.example_name(index)}")
+        for split, source in splits.items()
+        for index in range(0, len(source), -(-len(source) // _SHEET_ROWS))
+    ]
+    directory = builder.build(args.name, splits, args.root)
+    with (directory / "contact_sheet.png").open("wb") as file:
+        sheets.stack(rows).save(file, "PNG")
+
+    print(f"Wrote {directory}. Look over its contact_sheet.png: image, erased and mask.")
+    published = LAYOUTS[args.name].published if args.name in LAYOUTS else {}
+    for split in dict.fromkeys([*published, *splits]):
+        count, expected = len(splits.get(split, ())), published.get(split)
+        labels = " and ".join(sorted(splits[split].labels)) if count else "no"
+        verdict = "as published" if count == expected else f"but {expected} are published"
+        print(f"  {split}: {count} examples with {labels} labels{f', {verdict}' * bool(expected)}")
 
 
-def _by_split(folders: list[Path]) -> dict[str, Path]:
-    splits: dict[str, Path] = {}
-    for folder in folders:
-        name = re.sub(r"[ -]+", "_", folder.name.lower())
-        name = "validation" if name in ("val", "valid") else name
-        if not re.fullmatch(r"[a-z0-9_]+", name) or name == "all":  # TFDS reserves "all".
-            raise InputError(f"{folder} cannot name a split. Rename it train, validation or test.")
-        if splits.setdefault(name, folder) != folder:
-            raise InputError(f"{splits[name]} and {folder} are both the split {name}. Keep one.")
-    return splits
+def _open(args: argparse.Namespace) -> "dict[str, StoredSource]":
+    from context_jax.data import catalog
+    from context_jax.data.source import StoredSource
+
+    from .prompttext import PromptText
+    from .sources import open_splits
+
+    if args.name == "prompttext":
+        base = catalog.locate(args.source, DataConfig(root=args.root), size=0)()
+        if not isinstance(base, StoredSource):
+            raise InputError("PromptText is made from a prepared set, such as textseg:validation.")
+        return {"test": PromptText(base, args.seed)}
+    for folder in (args.source, args.erased):
+        if folder and not Path(folder).is_dir():
+            raise InputError(f"{folder} is not a folder. Unpack any archives into one.")
+    erased, labels = args.erased and args.erased.absolute(), flags.from_arguments(LabelFormat, args)
+    return open_splits(args.name, Path(args.source), erased, labels, args.derive_masks)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m context_jax.data_prep", description=__doc__)
+    add = parser.add_argument
+    add(
+        "name",
+        help="hiertext, totaltext, textseg, fst, scut_enstext, scut_syn, clwd, prompttext, or a "
+        "name of your own",
+    )
+    add("source", help="the unpacked download or your folder; for prompttext, textseg:validation")
+    add("--erased", type=Path, help="SceneVTG-Erase, or any eraser's output, for the erased labels")
+    add("--root", default=DataConfig.root, help="default: %(default)s")
+    add("--seed", type=int, default=0, help="for prompttext")
+    add(
+        "--no-derived-masks",
+        dest="derive_masks",
+        action="store_false",
+        help="give a set without masks none, rather than the difference of image and erased",
+    )
+    flags.add_label_flags(parser, "labels of your own folder")
+    return parser
 
 
 if __name__ == "__main__":

@@ -12,31 +12,36 @@ from etils import epath
 from context_jax.data import prepared
 from context_jax.data.source import StoredSource
 from context_jax.errors import InputError
+from context_jax.streams import in_threads
+
+_VERSION = f"{prepared.FORMAT_VERSION}.0.0"
+
+
+def check_unused(name: str, root: str) -> None:
+    if (folder := epath.Path(root).expanduser() / name / _VERSION).exists():
+        raise InputError(f"{folder} already exists. Delete it or choose another name.")
 
 
 def build(name: str, splits: Mapping[str, StoredSource], root: str) -> epath.Path:
     """Returns the set's folder. TFDS builds under another name and renames it once it is whole."""
-    label_format = next(iter(splits.values())).label_format
-    metadata = prepared.describe({k: source.labels for k, source in splits.items()}, label_format)
+    metadata = prepared.describe(splits)
 
     def examples(source: StoredSource) -> Iterator[tuple[int, dict[str, Any]]]:
-        for index in range(len(source)):
-            record = source.record(index)
-            files = {role: getattr(record, role) for role in prepared.ROLES}
-            contents = {role: file.content if file else b"" for role, file in files.items()}
-            yield index, {"name": record.name, **contents}
+        records = in_threads(source.record, range(len(source)))
+        return enumerate(map(prepared.to_features, records))
 
     class Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
-        VERSION = tfds.core.Version(f"{prepared.FORMAT_VERSION}.0.0")
+        VERSION = tfds.core.Version(_VERSION)
         code_path = None  # Or TFDS looks for download checksums beside this file.
 
         def _info(self) -> tfds.core.DatasetInfo:
             # Plain bytes, as TFDS's image feature can be neither absent nor of any format.
             files = {role: tfds.features.Tensor(shape=(), dtype=np.str_) for role in prepared.ROLES}
+            texts = {"name": tfds.features.Text(), "notes": tfds.features.Text()}
             return tfds.core.DatasetInfo(
                 builder=self,
                 description="Images with their erased versions, stroke masks or both.",
-                features=tfds.features.FeaturesDict({"name": tfds.features.Text(), **files}),
+                features=tfds.features.FeaturesDict(texts | files),
                 metadata=tfds.core.MetadataDict(metadata),
             )
 
@@ -47,8 +52,6 @@ def build(name: str, splits: Mapping[str, StoredSource], root: str) -> epath.Pat
 
     Builder.name = name
     directory = epath.Path(root).expanduser()
-    if (directory / name / str(Builder.VERSION)).exists():
-        raise InputError(f"{directory / name} already exists. Delete it or choose another name.")
     try:
         builder = Builder(data_dir=directory, file_format="array_record")
         with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download that is none.

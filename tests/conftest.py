@@ -51,3 +51,11 @@ def ideal_model(monkeypatch):
 
     monkeypatch.setattr(runner, "_predict", predict)
     return seen
+
+
+@pytest.fixture(scope="session")
+def prepared(tmp_path_factory):
+    """The root of all the paper's data sets, prepared from miniatures of their downloads."""
+    import miniatures
+
+    return miniatures.prepare_all(tmp_path_factory.mktemp("sets"))

@@ -2,10 +2,12 @@
 
 import dataclasses
 import functools
+import importlib
 import io
 import os
 import subprocess
 import sys
+import unittest.mock
 from pathlib import Path
 
 import jax
@@ -145,3 +147,9 @@ def scene(width=64, height=64, seed=0):
     text[y : 4 * y, x : 2 * x] = text[3 * y : 4 * y, x : 3 * x] = True
     noise = np.random.default_rng(seed).integers(70, 100, (height, width, 3), np.uint8)
     return np.where(text[..., None], np.uint8(255), noise), text
+
+
+def call_main(module, *arguments):
+    """Runs a command in this process, which is faster and lets a test patch its parts."""
+    with unittest.mock.patch.object(sys, "argv", [module, *map(str, arguments)]):
+        importlib.import_module(f"context_jax.{module}").main()

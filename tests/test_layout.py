@@ -5,16 +5,17 @@ import ast
 from support import ROOT
 
 LAYERS = [
-    {"errors"},
+    {"errors", "streams"},
     {"config", "files"},
     {"flags", "images", "modes"},
-    {"canvas", "sharding"},
+    {"canvas", "sharding", "sheets", "hosts"},
     {"kernels", "data"},
     {"model"},
     {"weights"},
     {"inference"},
+    {"evaluation"},
     {"training"},
-    {"train", "convert", "predict", "__init__"},
+    {"train", "convert", "predict", "evaluate", "__init__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 

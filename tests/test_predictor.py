@@ -16,11 +16,9 @@ from support import GOLDEN, golden_tensors, golden_weights, scene, write_folder
 
 import context_jax
 from context_jax import InputError, Predictor
-from context_jax.config import LabelFormat, ModelConfig
-from context_jax.data.folder import FolderSource
+from context_jax.config import ModelConfig
 from context_jax.images import Triplet
 from context_jax.inference import runner
-from context_jax.inference.evaluation import evaluate
 from context_jax.inference.tiling import Tiling
 from context_jax.weights import store
 
@@ -219,19 +217,6 @@ def test_running_out_of_memory_names_the_flag(monkeypatch):
     )
     with pytest.raises(InputError, match=r"out of memory\. Lower --batch-size"):
         load()(scene()[0])
-
-
-def test_evaluation_never_shows_a_querys_labels(ideal_model, tmp_path):
-    source = FolderSource(write_folder(tmp_path, count=2), LabelFormat())
-    scores, _ = evaluate(load(), source, source)
-    (grids,) = ideal_model
-    assert not grids[:, :, 64:, 64:].any()
-    assert all((grid[0, :64, :64] != grid[0, 64:, :64]).any() for grid in grids)
-    errors = [
-        np.square(np.asarray(t.image) / 255 - np.asarray(t.erased) / 255).mean() for t in source
-    ]
-    assert scores["input_psnr"] == pytest.approx(np.mean(-10 * np.log10(errors)))
-    assert scores["fgiou"] > 80 and scores["psnr"] > scores["input_psnr"]
 
 
 def test_an_iterator_gives_what_came_before_a_bad_image(ideal_model):

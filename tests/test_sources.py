@@ -78,19 +78,17 @@ def test_every_bad_file_is_named_at_once(folder):
     write_folder(folder, count=6)
     shutil.copy(folder / "image" / "0.png", folder / "image" / "lonely.png")
     shutil.copy(folder / "mask" / "0.png", folder / "mask" / "orphan.png")
-    shutil.copy(folder / "image" / "0.png", folder / "image" / "0.jpg")
     (folder / "image" / "1.png").write_bytes((folder / "image" / "1.png").read_bytes()[:500])
     (folder / "erased" / "2.png").write_text("<html>")
     (folder / "mask" / "3.png").write_bytes(b"")
     Image.new("L", (24, 16)).save(folder / "mask" / "4.png")
     (folder / "mask" / "5.png").unlink()
     (folder / "mask" / "5.png").symlink_to("gone.png")
-    with pytest.raises(InputError, match="has 8 problems") as error:
+    with pytest.raises(InputError, match="has 7 problems") as error:
         open_source(folder)
     for expected in (
         "lonely.png has no erased or mask label",
         "orphan.png has no image",
-        "0.png have the same name",
         "image/1.png cannot be read",
         "erased/2.png is not an image",
         "mask/3.png is not an image",
@@ -98,6 +96,12 @@ def test_every_bad_file_is_named_at_once(folder):
         "mask/5.png cannot be read",
     ):
         assert expected in str(error.value)
+
+
+def test_two_files_of_one_stem_are_refused(folder):
+    shutil.copy(folder / "image" / "0.png", folder / "image" / "0.jpg")
+    with pytest.raises(InputError, match=r"the same name.*\n.*0\.jpg and .*0\.png"):
+        open_source(folder)
 
 
 def test_values_that_match_no_pixel_of_any_mask_are_refused(folder):
@@ -138,7 +142,8 @@ def test_a_prepared_set_holds_what_its_folder_does(tmp_path, monkeypatch):
     prepare = "data_prep", "scans", raw, f"--root={root}"
     assert "looks inverted" in run_command(*prepare, status=1)[1]
     assert (
-        "5 in train, 2 in validation" in run_command(*prepare, "--config.data.labels.text=black")[0]
+        "validation: 2 examples with mask labels"
+        in run_command(*prepare, "--config.data.labels.text=black")[0]
     )
     assert "already exists" in run_command(*prepare, "--config.data.labels.text=black", status=1)[1]
 
@@ -162,7 +167,7 @@ def test_a_prepared_set_holds_what_its_folder_does(tmp_path, monkeypatch):
         with pytest.raises(InputError, match=r"cannot be read|is damaged"):
             open_source("scans:train", root=root)
     write_folder(raw / "validation")
-    assert "both the split validation" in run_command(*prepare, status=1)[1]
+    assert "both the split validation" in run_command("data_prep", "b", *prepare[2:], status=1)[1]
 
 
 def test_a_tfds_set_built_elsewhere_is_read_and_checked(tmp_path):

@@ -75,7 +75,7 @@ def test_a_run_and_its_interrupted_twin(tmp_path):
         (whole / "eval/metrics.json").read_text()
     ).keys()
     assert "runs/demo/eval/examples.png" in output
-    assert Image.open(whole / "eval/examples.png").size == (3 * 260, 4 * 260)
+    assert Image.open(whole / "eval/examples.png").size == (3 * 260, 4 * 276)
     events = b"".join(path.read_bytes() for path in (whole / "tensorboard").iterdir())
     assert all(
         tag in events for tag in (b"train/loss", b"validation/fgiou", b"predictions", b"PNG")
@@ -122,7 +122,7 @@ def test_a_failed_validation_keeps_the_training(tmp_path, monkeypatch):
     def fail(*_):
         raise InputError("no room")
 
-    monkeypatch.setattr(loop, "evaluate", fail)
+    monkeypatch.setattr(loop, "validate", fail)
     with pytest.raises(InputError, match="no room"):
         loop.train(tiny_config("--config.report.validate_every=2"), str(tmp_path))
     assert (len(logged(tmp_path)), os.listdir(tmp_path / "checkpoints")) == (2, ["2"])

@@ -1,18 +1,18 @@
 """From the name of a data set to its source.
 
 A name is `synthetic`, a prepared set such as `hiertext`, or a folder. The first two may end in
-`:split`.
+`:split`, and a prepared set's split in a slice, as in `scut_syn:train[:25%]`.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from etils import epath
 
 from context_jax.config import DataConfig
 from context_jax.data import prepared, synthetic
-from context_jax.data.folder import FolderSource, subfolders
+from context_jax.data.folder import open_folder, subfolders
 from context_jax.data.source import Source
 from context_jax.errors import InputError
 
@@ -22,7 +22,7 @@ def locate(spec: str, cfg: DataConfig, size: int) -> Callable[[], Source]:
 
     `size` is the side of rendered scenes.
     """
-    name, split = _split(spec)
+    name, split = split_spec(spec)
     if name == "synthetic":
         return lambda: synthetic.SyntheticSource(cfg.synthetic, size, split)
     folder = Path(spec).expanduser()
@@ -33,7 +33,7 @@ def locate(spec: str, cfg: DataConfig, size: int) -> Callable[[], Source]:
             )
         return lambda: prepared.PreparedSource(directory, split, cfg.labels)
     if folder.is_dir():
-        return lambda: FolderSource(folder, cfg.labels)
+        return lambda: open_folder(folder, cfg.labels)
     if not re.fullmatch(r"\w+", name):
         raise InputError(f"The data folder {spec} does not exist.")
     root = "" if cfg.root == DataConfig.root else f" --root={cfg.root}"
@@ -47,14 +47,19 @@ def validation_spec(cfg: DataConfig) -> str | None:
     """The set that is named, or else the first training set's validation split, if it has one."""
     if cfg.validation:
         return cfg.validation
-    name, _ = _split(cfg.train[0])
-    directory = name != "synthetic" and _prepared_directory(name, cfg)
-    has_split = name == "synthetic" or (directory and "validation" in prepared.splits(directory))
-    return f"{name}:validation" if has_split else None
+    name, _ = split_spec(cfg.train[0])
+    return f"{name}:validation" if "validation" in splits(name, cfg) else None
 
 
-def _split(spec: str) -> tuple[str, str]:
-    match = re.fullmatch(r"(.+):(\w+)", spec)
+def splits(name: str, cfg: DataConfig) -> Sequence[str]:
+    """A plain folder has none."""
+    if name == "synthetic":
+        return synthetic.SPLITS
+    return prepared.splits(directory) if (directory := _prepared_directory(name, cfg)) else ()
+
+
+def split_spec(spec: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(.+?):(\w+(?:\[[0-9%:]+\])?)", spec)
     return (match[1], match[2]) if match else (spec, "train")
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
 from context_jax.config import LABELS, LabelFormat
@@ -17,22 +18,16 @@ _FOLDER_NAMES = {
 }
 
 
-class FolderSource(StoredSource):
+Files = dict[str, dict[str, Path]]  # For "image" and each label: the file of each stem.
+
+
+class PairedSource(StoredSource):
     """Every file is read once when this is made, so that none can fail a run later."""
 
-    def __init__(self, folder: Path, label_format: LabelFormat) -> None:
+    def __init__(self, name: str, files: Files, label_format: LabelFormat) -> None:
+        self._files, labels = files, [label for label in LABELS if files.get(label)]
+        super().__init__(name, frozenset(labels), label_format)
         problems: list[str] = []
-        self._files = {role: _by_stem(path, problems) for role, path in subfolders(folder).items()}
-        self._files = {role: files for role, files in self._files.items() if files}
-        labels = [label for label in LABELS if label in self._files]
-        if "image" not in self._files or not labels:
-            found = ", ".join(f"{p.name}/" for p in sorted(folder.iterdir()) if p.is_dir())
-            raise InputError(
-                f"{folder} must hold pictures in image/ and in erased/, mask/ or both (or ori/, "
-                f"rem/ and seg/). It has {found or 'no folders'}."
-            )
-        super().__init__(str(folder), frozenset(labels), label_format)
-
         pictures, self._stems, partial = self._files["image"], [], []
         for stem, path in pictures.items():
             lacking = [label for label in labels if stem not in self._files[label]]
@@ -42,11 +37,13 @@ class FolderSource(StoredSource):
             self._stems.append(stem)
             partial += [f"{path} has no {label} label" for label in lacking]
         for label in labels:
-            orphans = (path for stem, path in self._files[label].items() if stem not in pictures)
+            orphans = (path for stem, path in files[label].items() if stem not in pictures)
             problems += [f"{path} has no image of the same name." for path in orphans]
         self.check(problems)
         if partial:
-            logging.getLogger(__name__).warning("Using these with one label:%s", listing(partial))
+            logging.getLogger(__name__).warning(
+                "Using %d with one label:%s", len(partial), listing(partial, limit=5)
+            )
 
     def __len__(self) -> int:
         return len(self._stems)
@@ -54,7 +51,11 @@ class FolderSource(StoredSource):
     def record(self, index: int) -> Record:
         stem = self._stems[index]
         paths = {role: files[stem] for role, files in self._files.items() if stem in files}
-        return Record(stem, **{role: File(str(p), read_bytes(p)) for role, p in paths.items()})
+        read = {role: File(str(path), read_bytes(path)) for role, path in paths.items()}
+        return Record(stem, read["image"], read.get("erased"), read.get("mask"))
+
+    def example_name(self, index: int) -> str:
+        return self._stems[index]
 
 
 def subfolders(folder: Path) -> dict[str, Path]:
@@ -69,11 +70,33 @@ def subfolders(folder: Path) -> dict[str, Path]:
     return found
 
 
-def _by_stem(folder: Path, problems: list[str]) -> dict[str, Path]:
-    files: dict[str, Path] = {}
-    for path in list_files(folder):
+def find_files(folder: Path) -> Files:
+    """The files of a plain folder."""
+    return {
+        role: by_stem((path.relative_to(parent).with_suffix("").as_posix(), path) for path in found)
+        for role, parent in subfolders(folder).items()
+        if (found := list_files(parent))
+    }
+
+
+def by_stem(files: Iterable[tuple[str, Path]]) -> dict[str, Path]:
+    stems: dict[str, Path] = {}
+    clashes = []
+    for stem, path in files:
         # macOS and Windows spell accented names with different code points.
-        stem = unicodedata.normalize("NFC", path.relative_to(folder).with_suffix("").as_posix())
-        if files.setdefault(stem, path) != path:
-            problems.append(f"{files[stem]} and {path} have the same name. Keep one of them.")
-    return dict(sorted(files.items()))
+        if (first := stems.setdefault(unicodedata.normalize("NFC", stem), path)) != path:
+            clashes.append(f"{first} and {path}")
+    if clashes:
+        raise InputError(f"These have the same name. Keep one of each pair:{listing(clashes)}")
+    return dict(sorted(stems.items()))
+
+
+def open_folder(folder: Path, label_format: LabelFormat) -> PairedSource:
+    files = find_files(folder)
+    if "image" not in files or len(files) < 2:
+        found = ", ".join(f"{path.name}/" for path in sorted(folder.iterdir()) if path.is_dir())
+        raise InputError(
+            f"{folder} must hold pictures in image/ and in erased/, mask/ or both (or ori/, rem/ "
+            f"and seg/). It has {found or 'no folders'}."
+        )
+    return PairedSource(str(folder), files, label_format)

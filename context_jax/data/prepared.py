@@ -2,14 +2,15 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable
+import json
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow_datasets as tfds
 from etils import epath
 
-from context_jax.config import LABELS, Label, LabelFormat
-from context_jax.data.records import File, Record
+from context_jax.config import LABELS, LabelFormat
+from context_jax.data.records import File, Notes, Record, Word
 from context_jax.data.source import StoredSource
 from context_jax.errors import InputError
 
@@ -17,13 +18,20 @@ FORMAT_VERSION = 1
 ROLES = ("image", *LABELS)
 
 
-def describe(labels: dict[str, Iterable[Label]], label_format: LabelFormat) -> dict[str, Any]:
-    """The metadata of a set that we prepare, given the labels of each split."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "labels": {split: sorted(present) for split, present in labels.items()},
-        "label_format": dataclasses.asdict(label_format),
+def describe(sources: Mapping[str, StoredSource]) -> dict[str, Any]:
+    """The metadata of a set that we prepare, given the source of each split."""
+    about = {
+        split: {"labels": sorted(s.labels), "label_format": dataclasses.asdict(s.label_format)}
+        for split, s in sources.items()
     }
+    return {"format_version": FORMAT_VERSION, "context_jax_splits": about}
+
+
+def to_features(record: Record) -> dict[str, str | bytes]:
+    files = {role: getattr(record, role) for role in ROLES}
+    notes = record.notes._asdict() | {"words": [word._asdict() for word in record.notes.words]}
+    contents = {role: file.content if file else b"" for role, file in files.items()}
+    return {"name": record.name, "notes": json.dumps(notes), **contents}
 
 
 def splits(directory: epath.Path) -> list[str]:
@@ -36,8 +44,9 @@ class PreparedSource(StoredSource):
     def __init__(self, directory: epath.Path, split: str, label_format: LabelFormat) -> None:
         builder = _builder(directory)
         info, name = builder.info, f"{builder.name}:{split}"
-        if split not in info.splits:
-            raise InputError(f"{builder.name} has no split {split}, only {', '.join(info.splits)}.")
+        whole = split.partition("[")[0]
+        if whole not in info.splits:
+            raise InputError(f"{builder.name} has no split {whole}, only {', '.join(info.splits)}.")
         roles = [role for role in ROLES if role in info.features]
         is_array_record = info.file_format == tfds.core.FileFormat.ARRAY_RECORD
         if not is_array_record or "image" not in roles or len(roles) < 2:
@@ -46,21 +55,25 @@ class PreparedSource(StoredSource):
                 "mask or both."
             )
         metadata = info.metadata or {}
-        is_ours = "label_format" in metadata
-        if is_ours and metadata["format_version"] != FORMAT_VERSION:
+        ours = metadata.get("context_jax_splits", {}).get(whole)
+        if ours and metadata["format_version"] != FORMAT_VERSION:
             raise InputError(f"{directory} was prepared by a later release. Upgrade context_jax.")
         super().__init__(
             name,
-            frozenset(metadata["labels"][split] if is_ours else set(LABELS) & set(roles)),
-            LabelFormat.from_dict(metadata["label_format"]) if is_ours else label_format,
+            frozenset(ours["labels"] if ours else set(LABELS) & set(roles)),
+            LabelFormat.from_dict(ours["label_format"]) if ours else label_format,
         )
         # TFDS would decode with OpenCV or Pillow, whichever it finds, and drop EXIF and palettes.
         encoded = {role: tfds.decode.SkipDecoding() for role in roles}
-        self._records = builder.as_data_source(split, decoders=encoded)
-        if not is_ours:
+        try:
+            self._records = builder.as_data_source(split, decoders=encoded)
+        except (ValueError, AssertionError) as error:
+            raise InputError(f"{name} selects no examples. A slice looks like [:25%].") from error
+        self._has_notes = bool(ours)
+        if not ours:
             self.check()
         # Ours were checked when they were prepared, but a copy may since have lost a shard.
-        for end in itertools.accumulate(info.splits[split].shard_lengths):
+        for end in itertools.accumulate(part.take for part in info.splits[split].file_instructions):
             self.record(end - 1)
 
     def __len__(self) -> int:
@@ -74,7 +87,9 @@ class PreparedSource(StoredSource):
         name = features["name"].decode() if "name" in features else str(index)
         present = {role: features[role] for role in ROLES if features.get(role)}
         files = {role: File(f"{self.name}/{role}/{name}", data) for role, data in present.items()}
-        return Record(name, **files)
+        notes = json.loads(features["notes"]) if self._has_notes else {}
+        notes["words"] = [Word(**word) for word in notes.get("words", ())]
+        return Record(name, files["image"], files.get("erased"), files.get("mask"), Notes(**notes))
 
 
 def _builder(directory: epath.Path) -> tfds.core.DatasetBuilder:

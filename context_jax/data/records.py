@@ -1,6 +1,7 @@
 """An example as its files hold it, and how that becomes an aligned, upright triplet."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from PIL import Image
@@ -18,20 +19,35 @@ class File(NamedTuple):
     content: bytes
 
 
+class Word(NamedTuple):
+    polygon: list[list[float]]  # (x, y) in the image's stored pixels.
+    text: str = ""
+    legible: bool = True
+
+
+class Notes(NamedTuple):
+    """What a data set knows of an example beyond its pictures."""
+
+    words: Sequence[Word] = ()
+    task: str = ""  # A demonstration should have its query's task.
+    origin: str = ""  # Examples made from one picture share this, and never demonstrate each other.
+
+
 class Record(NamedTuple):
     name: str
     image: File
     erased: File | None = None
     mask: File | None = None
+    notes: Notes = Notes()
 
 
 def decode(record: Record, labels: LabelFormat, check: bool = False) -> Triplet:
     """`check` adds the slower tests of a mask's meaning, which one pass over a data set needs."""
-    stored = _open_picture(record.image)
+    stored = open_picture(record.image)
     image = images.turn_upright(modes.to_rgb(stored), images.orientation(stored))
     erased = mask = None
     if record.erased is not None:
-        file = _open_picture(record.erased)
+        file = open_picture(record.erased)
         turn = _label_orientation(file, record.erased.name, stored, labels)
         erased = images.turn_upright(modes.to_rgb(file), turn)
     if record.mask is not None:
@@ -48,7 +64,7 @@ def decode(record: Record, labels: LabelFormat, check: bool = False) -> Triplet:
     return Triplet(image, erased, mask)
 
 
-def _open_picture(file: File) -> Image.Image:
+def open_picture(file: File) -> Image.Image:
     picture = images.open_image(file.content, file.name)
     modes.check_mode(picture, file.name)
     return picture
@@ -62,16 +78,16 @@ def _label_orientation(
     Some tools draw labels on an image's stored pixels, others on the upright picture.
     """
     own, of_image = images.orientation(label), images.orientation(image)
-    if own != 1 or of_image == 1 or labels.orientation == "upright":
+    if own != 1 or of_image == 1:
         return own
-    if labels.orientation == "stored":
-        return of_image
     if of_image >= 5 and image.width != image.height:  # A quarter turn shows in the proportions.
         aspect, stored = label.width / label.height, image.width / image.height
         fits_stored = math.isclose(aspect, stored, rel_tol=0.01)
         fits_upright = math.isclose(aspect, 1 / stored, rel_tol=0.01)
         if fits_stored != fits_upright:
             return of_image if fits_stored else 1
+    if labels.orientation != "auto":
+        return of_image if labels.orientation == "stored" else 1
     raise InputError(
         f"{name} has no EXIF orientation but its image has ({of_image}), and their sizes do not "
         "show which way round it was drawn. Set --config.data.labels.orientation to stored (on "

@@ -2,17 +2,19 @@
 
 import abc
 import concurrent.futures
+import io
 import os
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from PIL import Image
 from tqdm import tqdm
 
 from context_jax.config import Label, LabelFormat
 from context_jax.data.mask_checks import describe_values
-from context_jax.data.records import Record, decode
+from context_jax.data.records import Notes, Record, decode, open_picture
 from context_jax.errors import InputError, listing
-from context_jax.images import TEXT, Triplet, open_image
+from context_jax.images import TEXT, Triplet, open_header, open_image, orientation, turn_upright
 
 # A data set that fits in this much memory is decoded only once.
 _CACHE_BYTES = 2**30
@@ -37,6 +39,13 @@ class Source(abc.ABC):
 
     @abc.abstractmethod
     def example_name(self, index: int) -> str: ...
+
+    def notes(self, index: int) -> Notes:
+        return Notes()
+
+    def original(self, index: int, example: Triplet) -> Image.Image:
+        """The upright image of `example` in its own pixel mode, as `predict` would be given it."""
+        return example.image
 
     def __getitem__(self, index: int) -> Triplet:
         if not 0 <= index < len(self):
@@ -66,6 +75,17 @@ class StoredSource(Source):
 
     def example_name(self, index: int) -> str:
         return self.record(index).name
+
+    def notes(self, index: int) -> Notes:
+        return self.record(index).notes
+
+    def original(self, index: int, example: Triplet) -> Image.Image:
+        file = self.record(index).image
+        header = open_header(io.BytesIO(file.content), file.name)
+        if header.mode == "RGB" and not header.has_transparency_data:
+            return example.image
+        stored = open_picture(file)
+        return turn_upright(stored, orientation(stored))
 
     def check(self, problems: Sequence[str] = ()) -> None:
         has_text: dict[int, bool] = {}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from context_jax import images
 from context_jax.config import MOST_SHOTS, Label, LabelFormat, ModelConfig, SyntheticConfig
-from context_jax.data.folder import FolderSource
+from context_jax.data.folder import open_folder
 from context_jax.data.synthetic import SyntheticSource
 from context_jax.errors import InputError
 from context_jax.images import TEXT, Triplet
@@ -23,7 +23,7 @@ def from_folder(folder: Path, labels: LabelFormat, shots: int | None) -> list[Tr
     """The first `shots` examples of a plain folder, or all of them."""
     if not folder.is_dir():
         raise InputError(f"The demonstration folder {folder} does not exist.")
-    source = FolderSource(folder, labels)
+    source = open_folder(folder, labels)
     if not (shots or 1) <= len(source) or (shots or len(source)) > MOST_SHOTS:
         most = min(len(source), MOST_SHOTS)
         raise InputError(f"{folder} holds {len(source)} examples. Set --shots to at most {most}.")

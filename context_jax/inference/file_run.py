@@ -1,9 +1,7 @@
 """Runs a predictor from files to files, reading and writing in threads while the device works."""
 
-import collections
-import concurrent.futures
 import hashlib
-import os
+import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -11,6 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from tqdm import tqdm
 
+from context_jax import images
 from context_jax.errors import InputError
 from context_jax.files import file_stamp
 from context_jax.inference import photo
@@ -18,7 +17,7 @@ from context_jax.inference.ledger import Ledger
 from context_jax.inference.naming import Job
 from context_jax.inference.photo import Photo
 from context_jax.inference.predictor import Prediction, Predictor, Query
-from context_jax.inference.streams import with_results
+from context_jax.streams import THREADS, in_threads, with_results
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -45,7 +44,7 @@ class FileRun:
         except OSError as error:
             raise InputError(f"{output} cannot be written to: {error.strerror}.") from error
         self._as_png, self._regions = as_png, regions
-        self._threads = min(os.cpu_count() or 1, 16)
+        self._threads = THREADS
         self.failed: list[InputError] = []
         self.skipped: list[Job] = []
         self.written: list[Job] = []
@@ -57,7 +56,7 @@ class FileRun:
             self._region_of(job)
             return job, photo.check_header(job.source)
 
-        sound = list(self._in_threads(check, jobs))
+        sound = list(self._attempt_each(check, jobs))
         largest = max((pixels for _, pixels in sound), default=1)
         self._threads = max(min(self._threads, _PIXELS_IN_FLIGHT // largest), 1)
         return [job for job, _ in sound]
@@ -76,11 +75,11 @@ class FileRun:
             source = Photo.read(job.source)
             return _Loaded(job, stamp, source, predictor.query(source.upright, region))
 
-        loaded = filter(None, self._in_threads(load, jobs))
+        loaded = filter(None, self._attempt_each(load, jobs))
         results = with_results(lambda items: predictor.run(item.query for item in items), loaded)
         failed_before = len(self.failed)
         with tqdm(desc="Predicting", total=len(jobs), unit="image", dynamic_ncols=True) as bar:
-            for job in self._in_threads(self._save, results):
+            for job in self._attempt_each(self._save, results):
                 self.written.append(job)
                 done = len(self.written) + len(self.skipped) + len(self.failed) - failed_before
                 bar.update(done - bar.n)
@@ -102,7 +101,7 @@ class FileRun:
                 for loss in losses:
                     tqdm.write(f"warning: {job.source} is {loss}.", sys.stderr)
             if prediction.mask is not None:
-                contents[job.outputs["mask"]] = photo.encode(prediction.mask, "PNG")
+                contents[job.outputs["mask"]] = images.encode(prediction.mask, "PNG")
             self._ledger.write(contents, job.source, stamp)
         except (OSError, ValueError) as error:
             raise InputError(f"The results of {job.source} cannot be written: {error}") from error
@@ -118,11 +117,10 @@ class FileRun:
                 return path
         raise InputError(f"{job.source} has no region: {named_as_mask} does not exist.")
 
-    def _in_threads(
+    def _attempt_each(
         self, work: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[Result]:
-        """The results of the items that succeed, in order, with only a few in memory at a time."""
-        pending: collections.deque[concurrent.futures.Future] = collections.deque()
+        """The results of the items that succeed."""
 
         def attempt(item: Item) -> list[Result]:
             try:
@@ -132,10 +130,4 @@ class FileRun:
                 tqdm.write(f"error: {error}", sys.stderr)
                 return []
 
-        with concurrent.futures.ThreadPoolExecutor(self._threads) as pool:
-            for item in items:
-                pending.append(pool.submit(attempt, item))
-                while pending and (pending[0].done() or len(pending) > self._threads):
-                    yield from pending.popleft().result()
-            while pending:
-                yield from pending.popleft().result()
+        return itertools.chain.from_iterable(in_threads(attempt, items, self._threads))

@@ -57,7 +57,7 @@ class Photo(NamedTuple):
             else:  # Turned back, so that a JPEG's blocks fall where they were.
                 erased = images.turn_back(erased, images.orientation(self.stored))
             options["exif"] = exif.tobytes()
-        return encode(erased, target, **options), losses
+        return images.encode(erased, target, **options), losses
 
     def _format_options(self, target: str) -> dict[str, Any]:
         stored = self.stored
@@ -129,12 +129,6 @@ def _check_single_page(image: Image.Image, name: Path) -> None:
             frames += not images.is_tiff_preview(image)
     if frames > 1:
         raise InputError(f"{name} has {frames} pages or frames. Save each as a file of its own.")
-
-
-def encode(image: Image.Image, format: str, **options: Any) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, format, **options)
-    return buffer.getvalue()
 
 
 def _without_previews(image: Image.Image) -> Image.Exif:

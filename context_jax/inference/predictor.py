@@ -16,20 +16,17 @@ from PIL import Image
 from scipy import ndimage
 
 from context_jax import images, modes, sharding
-from context_jax.config import DEFAULT_CHECKPOINT, LabelFormat, PredictConfig
+from context_jax.config import DEFAULT_CHECKPOINT, LABELS, LabelFormat, PredictConfig
 from context_jax.errors import InputError
-from context_jax.images import LUMA, Triplet
+from context_jax.images import Triplet
 from context_jax.inference import demonstrations as demos
 from context_jax.inference import inputs
 from context_jax.inference.inputs import ImageLike
 from context_jax.inference.runner import Panels, Prompt, Runner, place_on_devices
-from context_jax.inference.streams import with_results
 from context_jax.inference.tiling import Tiling
+from context_jax.streams import with_results
 from context_jax.weights.sources import load_weights
 from context_jax.weights.store import Weights
-
-# Without a mask output, text is where erasing changes this many grey levels: the paper's rule.
-_LEAST_CHANGE = 25
 
 
 class Query(NamedTuple):
@@ -67,9 +64,10 @@ class Predictor:
         """`weights` are already on the devices of `mesh`. Most callers want `load`."""
         self._model, self._cfg, self._memory_remedy = weights.config, cfg, memory_remedy
         self.outputs, self.given = weights.config.outputs, weights.config.given
-        self._size = cfg.panel_size(weights.config)
+        self.reads = frozenset(label for label in LABELS if label in (*self.outputs, self.given))
+        self.size = cfg.panel_size(weights.config)
         self._demonstrations = self._as_panels(demonstrations)
-        tokens = 2 * (self._size // self._model.patch) ** 2 * max(len(demonstrations), 1)
+        tokens = 2 * (self.size // self._model.patch) ** 2 * max(len(demonstrations), 1)
         per_device = cfg.batch_size or sharding.default_device_batch(mesh, tokens)
         self._runner = Runner(weights, mesh, per_device * mesh.size)
 
@@ -86,15 +84,13 @@ class Predictor:
         cfg = PredictConfig.from_dict(options)
         shown = demos.from_folder(Path(demo).expanduser(), demo_labels, cfg.shots) if demo else None
         model, params = load_weights(checkpoint)
-        if model.given:
-            raise InputError(f"{checkpoint} is a pilot model: it needs each image's {model.given}.")
         shown = shown or demos.built_in(cfg.panel_size(model), cfg.shots or 1)
         model = dataclasses.replace(
             model,
             outputs=demos.outputs_shown(shown, model),
             dtype=cfg.dtype or ("float32" if jax.default_backend() == "cpu" else "bfloat16"),
         )
-        mesh = sharding.make_mesh(fsdp=1)
+        mesh = sharding.local_mesh()
         return cls(place_on_devices(Weights(model, params), mesh), mesh, cfg, shown)
 
     def __call__(
@@ -118,9 +114,11 @@ class Predictor:
         given: Image.Image | None = None,
     ) -> Query:
         """Checks one image for `run`. `demonstrations` replace the predictor's own."""
+        if self.given and given is None:
+            raise InputError(f"This is a pilot model: it needs each image's {self.given} label.")
         return Query(
             upright,
-            Tiling.choose(upright.size, self._model, self._size, self._cfg.tile),
+            Tiling.choose(upright.size, self._model, self.size, self._cfg.tile),
             self._as_panels(demonstrations) or self._demonstrations,
             None if region is None else inputs.to_region(region, upright.size),
             given,
@@ -144,7 +142,7 @@ class Predictor:
                 yield self._finish(query, query.tiling.stitch(itertools.chain([first], tiles)))
 
     def _as_panels(self, demonstrations: Sequence[Triplet]) -> list[Triplet]:
-        return [demos.as_panels(triplet, self._model, self._size) for triplet in demonstrations]
+        return [demos.as_panels(triplet, self._model, self.size) for triplet in demonstrations]
 
     def _predict(self, items: Any, region: ImageLike | None) -> Iterator[Prediction]:
         failures: list[InputError] = []
@@ -191,18 +189,24 @@ class Predictor:
         allowed = True if query.region is None else np.asarray(query.region)
         text = text & allowed
         if "erased" in outputs:
-            scale = np.divide(text.shape, outputs["erased"].shape[:2])
-            reach = np.ceil(self._cfg.dilation * scale).astype(int)
-            area = Image.fromarray(ndimage.maximum_filter(text, 2 * reach + 1) & allowed)
+            area = Image.fromarray(dilate(text, self._cfg.dilation, query.tiling.canvas) & allowed)
             fill = _to_image(outputs["erased"]).resize(image.size, Image.Resampling.BILINEAR)
             erased = modes.paste_rgb(image, fill, area)
         return Prediction(erased, _to_mask(text) if "mask" in outputs else None)
 
 
+def dilate(
+    text: Bool[np.ndarray, "h w"], margin: int, seen_at: tuple[int, int]
+) -> Bool[np.ndarray, "h w"]:
+    """Adds a margin that is measured at the width and height at which the model saw the image."""
+    reach = np.ceil(margin * np.divide(text.shape, seen_at[::-1])).astype(int)
+    return ndimage.maximum_filter(text, 2 * reach + 1)
+
+
 def _changed(image: Image.Image, erased: Float[np.ndarray, "y x 3"]) -> Bool[np.ndarray, "h w"]:
     """Compared at the model's resolution, where the detail that it never saw cannot differ."""
     seen = images.resize(Triplet(modes.to_rgb(image)), (erased.shape[1], erased.shape[0])).image
-    changed = Image.fromarray(np.abs(erased - np.asarray(seen)) @ LUMA > _LEAST_CHANGE)
+    changed = Image.fromarray(images.differs(np.asarray(seen), erased))
     return np.asarray(changed.resize(image.size, Image.Resampling.NEAREST))
 
 

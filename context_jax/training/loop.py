@@ -19,7 +19,6 @@ from context_jax import sharding
 from context_jax.config import Config, PredictConfig
 from context_jax.data import pipeline
 from context_jax.errors import InputError
-from context_jax.inference.evaluation import Evaluation, evaluate
 from context_jax.inference.predictor import Predictor
 from context_jax.model.network import param_shapes
 from context_jax.training import schedule, workdir
@@ -33,6 +32,7 @@ from context_jax.training.step import (
     init_state,
     make_train_step,
 )
+from context_jax.training.validation import Validation, validate
 from context_jax.weights import store
 from context_jax.weights.store import Weights
 
@@ -152,27 +152,23 @@ def _is_due(step: int, every: int, total: int) -> bool:
 
 def _validate(
     cfg: Config, mesh: Mesh, inputs: Inputs, state: TrainState, limit: int | None = None
-) -> Evaluation:
-    """With no validation set, this only draws two training examples, and gives no scores."""
+) -> Validation:
     options = PredictConfig(
         batch_size=cfg.batch_size // accumulation_steps(cfg, mesh) // mesh.size,
         tile=None if cfg.model.pixel_scale else 0,  # As the model is trained.
     )
     predictor = Predictor(Weights(cfg.model, state.params), mesh, options, (), _MEMORY_REMEDY)
-    training = max(inputs.training.values(), key=lambda source: len(source.labels))
-    if inputs.validation:
-        return evaluate(predictor, inputs.validation, training, limit)
-    return evaluate(predictor, training, training, limit=2)._replace(scores={})
+    return validate(predictor, inputs, limit)
 
 
-def _report(evaluation: Evaluation, name: str, directory: str) -> None:
+def _report(validation: Validation, name: str, directory: str) -> None:
     folder = epath.Path(directory).expanduser() / "eval"
     folder.mkdir(exist_ok=True)
-    (folder / "metrics.json").write_text(json.dumps(evaluation.scores, indent=2) + "\n")
-    evaluation.picture.save(folder / "examples.png")
+    (folder / "metrics.json").write_text(json.dumps(validation.scores, indent=2) + "\n")
+    validation.picture.save(folder / "examples.png")
     print(f"Scores on {name}, also in {folder / 'metrics.json'}:")
-    for score, value in evaluation.scores.items():
-        print(f"  {score:<11}{value:8.3f}")
+    for score, value in validation.scores.items():
+        print(f"  {score:<17}{value:8.3f}")
     print(f"Picture (input | erased | mask): {folder / 'examples.png'}")
 
 

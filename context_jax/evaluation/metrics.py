@@ -29,13 +29,20 @@ def overlap(prediction: Bool[np.ndarray, "h w"], mask: UInt8[np.ndarray, "h w"])
 
 
 def segmentation_scores(overlaps: Sequence[Overlap]) -> dict[str, float]:
-    """fgIoU in percent and the F-score, from counts summed over all images."""
+    """fgIoU in percent and `fscore`, from counts summed over all images, as ConText does.
+
+    `fscore_per_image` is TexRNet's and Hi-SAM's: from the mean precision and the mean recall.
+    """
+    precision = float(np.mean([x.both / max(x.predicted, 1) for x in overlaps]))
+    recall = float(np.mean([x.both / max(x.labelled, 1) for x in overlaps]))
+    per_image = {"fscore_per_image": 2 * precision * recall / (precision + recall or 1)}
     both, predicted, labelled = (sum(counts) for counts in zip(*overlaps, strict=True))
     if not predicted + labelled:  # No text, and none found.
-        return {"fgiou": 100.0, "fscore": 1.0}
+        return {"fgiou": 100.0, "fscore": 1.0, **per_image}
     return {
         "fgiou": 100 * both / (predicted + labelled - both),
         "fscore": 2 * both / (predicted + labelled),
+        **per_image,
     }
 
 
@@ -80,3 +87,16 @@ def _mssim(x: Float[np.ndarray, "h w"], y: Float[np.ndarray, "h w"]) -> float:
     structure = (2 * (blur(x * y) - product) + c2) / (blur(x * x + y * y) - squares + c2)
     ssim = ((2 * product + c1) / (squares + c1) * structure).mean()
     return float(np.sign(ssim) * abs(structure.mean()) ** 0.8668 * abs(ssim) ** 0.1333)
+
+
+def frechet_distance(a: Float[np.ndarray, "n d"], b: Float[np.ndarray, "m d"]) -> float:
+    """FID's distance between the Gaussians fitted to two sets of features.
+
+    With covariances A'A and B'B, the trace of the root of their product is the sum of the singular
+    values of AB'. Unlike a matrix root, that is stable with fewer images than features.
+    """
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    centred = ((x - x.mean(0)) / math.sqrt(len(x) - 1) for x in (a, b))
+    root_a, root_b = (np.asarray(np.linalg.qr(x, "r")) for x in centred)
+    spread = (root_a**2).sum() + (root_b**2).sum() - 2 * np.linalg.norm(root_a @ root_b.T, "nuc")
+    return float(np.square(a.mean(0) - b.mean(0)).sum() + spread)

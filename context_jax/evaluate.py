@@ -1,0 +1,53 @@
+"""Scores a checkpoint, or another method's files, on a data set."""
+
+import argparse
+from pathlib import Path
+
+from context_jax import flags
+from context_jax.config import DEFAULT_CHECKPOINT, EvaluateConfig, LabelFormat, PredictConfig
+from context_jax.errors import run_command
+
+
+def main() -> None:
+    args = _parser().parse_args()
+    sections = {
+        "predict": flags.from_arguments(PredictConfig, args),
+        "labels": flags.from_arguments(LabelFormat, args),
+    }
+    cfg = flags.from_arguments(EvaluateConfig, args, **sections)
+
+    from context_jax import hosts
+
+    hosts.join(args.coordinator, args.hosts, args.host_index)
+
+    from context_jax.evaluation.run import evaluate
+
+    evaluate(cfg, args.output)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m context_jax.evaluate", description=__doc__)
+    add, method = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
+    method("--checkpoint", help=f"default: {DEFAULT_CHECKPOINT}")
+    method("--predictions", help="a folder with erased/, mask/ or both, from any method")
+    add("--dataset", required=True, help="a prepared set, with or without :split, or a folder")
+    add("--output", required=True, type=Path, help="the folder for the report")
+    add("--root", help=f"where prepared sets are; default: {EvaluateConfig.root}")
+    add("--protocol", help="honest (the default), or official, whose removal scores read the label")
+    add("--demo", help="random (the default), ground-truth, built-in, or a folder as for predict")
+    add("--fallback-demo", help="a data set to draw from when examples lack a label")
+    add("--trials", type=int, help=f"with random demonstrations; default: {EvaluateConfig.trials}")
+    add("--seed", type=int, help="of the first trial")
+    add("--fid", action="store_true", help="also compute FID; needs the fid extra")
+    add("--fid-weights", help="pytorch-fid's Inception file, in place of its download")
+    flags.add_predict_flags(parser)
+    flags.add_label_flags(parser, "labels of plain folders")
+    add = parser.add_argument_group("several hosts").add_argument
+    add("--coordinator", metavar="HOST:PORT", help="the address of host 0")
+    add("--hosts", type=int, default=1)
+    add("--host-index", type=int, default=0)
+    return parser
+
+
+if __name__ == "__main__":
+    run_command(main)

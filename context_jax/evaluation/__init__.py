@@ -1,0 +1,1 @@
+"""Scores a model, or another method's files, on a data set."""

@@ -1,0 +1,58 @@
+"""Chooses each query's demonstrations, each with the name of where it is from."""
+
+import dataclasses
+import functools
+import itertools
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from context_jax.config import Label
+from context_jax.data.source import Source
+from context_jax.images import Triplet
+from context_jax.inference.demonstrations import built_in
+
+Shown = list[tuple[str, Triplet]]
+Chooser = Callable[[Source, int, Triplet], Shown]  # From a query's data set, index and example.
+
+
+@dataclasses.dataclass(frozen=True)
+class RandomExamples:
+    """From the first of `pools` that has examples with all the `labels`; else the built-in ones."""
+
+    pools: Sequence[Source]
+    labels: frozenset[Label]
+    size: int
+    shots: int = 1
+    seed: int = 0
+
+    def __call__(self, source: Source, index: int, query: Triplet) -> Shown:
+        candidates = itertools.chain(self._candidates(source, index, query), self._built_in)
+        return list(itertools.islice(candidates, self.shots))
+
+    @functools.cached_property
+    def _built_in(self) -> Shown:
+        return [("built-in", scene) for scene in built_in(self.size, self.shots)]
+
+    def _candidates(
+        self, source: Source, index: int, query: Triplet
+    ) -> Iterator[tuple[str, Triplet]]:
+        # By name, so that the choice depends on neither the order of the work nor who does it.
+        rng = np.random.default_rng([self.seed, zlib.crc32(source.example_name(index).encode())])
+        _, task, origin = source.notes(index)
+        for pool in (pool for pool in self.pools if self.labels <= pool.labels):
+            for pick in map(int, rng.permutation(len(pool))):
+                notes = pool.notes(pick)
+                if notes.task != task or (origin and notes.origin == origin):
+                    continue
+                other = pool[pick]
+                # One picture can be in two sets, or twice in one, so compare the pictures.
+                is_query = other.image.tobytes() == query.image.tobytes()
+                if not is_query and all(getattr(other, label) for label in self.labels):
+                    yield pool.name, other
+
+
+def ground_truth(source: Source, index: int, query: Triplet) -> Shown:
+    """The query with its own labels: the paper's upper bound, and no measure of real use."""
+    return [("ground truth", query)]

@@ -1,0 +1,92 @@
+"""What is being scored: a predictor, or the files that any method wrote."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from PIL import Image
+
+from context_jax import images
+from context_jax.config import LABELS, Label, LabelFormat
+from context_jax.data.folder import find_files
+from context_jax.data.masks import decode_mask
+from context_jax.data.records import File, open_picture
+from context_jax.data.source import Source
+from context_jax.errors import InputError, listing
+from context_jax.evaluation.demonstrations import Chooser
+from context_jax.files import read_bytes
+from context_jax.images import Triplet
+from context_jax.inference.predictor import Prediction, Predictor, Query
+from context_jax.streams import in_threads, with_results
+
+
+class Outcome(NamedTuple):
+    name: str
+    example: Triplet
+    prediction: Prediction
+    demonstrations: Sequence[str] = ()  # Where each was from.
+
+
+Method = Callable[[Source, Sequence[int]], Iterator[Outcome]]
+
+
+def from_predictor(predictor: Predictor, choose: Chooser | None) -> Method:
+    """Without `choose`, the predictor uses its own demonstrations."""
+
+    def method(source: Source, indices: Sequence[int]) -> Iterator[Outcome]:
+        def load(index: int) -> tuple[Query, Outcome]:
+            example = source[index]
+            shown = choose(source, index, example) if choose else []
+            query = predictor.query(
+                source.original(index, example),
+                demonstrations=[triplet for _, triplet in shown],
+                given=getattr(example, predictor.given) if predictor.given else None,
+            )
+            origins = [origin for origin, _ in shown]
+            return query, Outcome(
+                source.example_name(index), example, Prediction(None, None), origins
+            )
+
+        loaded = in_threads(load, indices)
+        for (_, outcome), prediction in with_results(
+            lambda xs: predictor.run(q for q, _ in xs), loaded
+        ):
+            yield outcome._replace(prediction=prediction)
+
+    return method
+
+
+class PredictionFolder:
+    """erased/, mask/ or both, with a file named after each example."""
+
+    def __init__(self, folder: Path, source: Source) -> None:
+        files = find_files(folder) if folder.is_dir() else {}
+        self.outputs: tuple[Label, ...] = tuple(label for label in LABELS if label in files)
+        if not self.outputs:
+            raise InputError(f"{folder} must hold the predictions in erased/, mask/ or both.")
+        self._files = files
+        names = in_threads(source.example_name, range(len(source)))
+        missing = [
+            f"{label}/{name}"
+            for name in names
+            for label in self.outputs
+            if label in source.labels and name not in files[label]
+        ]
+        if missing:
+            raise InputError(f"{folder} lacks {len(missing)} predictions:{listing(missing)}")
+
+    def __call__(self, source: Source, indices: Sequence[int]) -> Iterator[Outcome]:
+        def load(index: int) -> Outcome:
+            name = source.example_name(index)
+            erased, mask = (self._read(label, name) for label in LABELS)
+            return Outcome(name, source[index], Prediction(erased, mask))
+
+        return in_threads(load, indices)
+
+    def _read(self, label: Label, name: str) -> Image.Image | None:
+        if (path := self._files.get(label, {}).get(name)) is None:
+            return None
+        file = File(str(path), read_bytes(path))
+        stored = open_picture(file) if label == "erased" else images.open_image(file.content, path)
+        picture = stored if label == "erased" else decode_mask(stored, LabelFormat())
+        return images.turn_upright(picture, images.orientation(stored))

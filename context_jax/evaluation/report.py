@@ -1,0 +1,114 @@
+"""What an evaluation prints and writes."""
+
+import collections
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from context_jax import sheets
+from context_jax.evaluation import metrics
+from context_jax.evaluation.methods import Outcome
+from context_jax.evaluation.scoring import Scored, summarize
+from context_jax.files import replacing
+
+_REMOVAL = ("psnr", "mssim", "mse", "age", "peps", "pceps", "fid")
+_SCORES = ("fgiou", "fscore", "fscore_per_image", *_REMOVAL, "input_psnr")
+_CASES = 6  # On each of the two sheets.
+
+
+class Cases:
+    """Keeps the pictures of the best and the worst examples so far."""
+
+    def __init__(self) -> None:
+        self.kept: list[tuple[float, str, Image.Image]] = []
+
+    def offer(self, outcome: Outcome, scored: Scored, mark: str) -> None:
+        """Ranks by fgIoU or, in a set without masks, by what erasing gained over the input."""
+        scores = example_scores(scored)
+        if "fgiou" not in scores and "psnr" not in scores:
+            return
+        rank = scores["fgiou"] if "fgiou" in scores else scores["psnr"] - scores["input_psnr"]
+        if len(self.kept) == 2 * _CASES and self.kept[_CASES - 1][0] < rank < self.kept[_CASES][0]:
+            return
+        marks = {"fgiou": "", "psnr": mark, "input_psnr": ""}
+        shown = [f"{name} {scores[name]:.1f}{marks[name]}" for name in marks if name in scores]
+        (image, erased, mask), prediction = outcome.example, outcome.prediction
+        pictures = image, prediction.erased, erased, prediction.mask, mask
+        self.add([(rank, scored.name, sheets.row(pictures, ", ".join([scored.name, *shown])))])
+
+    def add(self, cases: Sequence[tuple[float, str, Image.Image]]) -> None:
+        self.kept = sorted([*self.kept, *cases], key=lambda case: case[:2])
+        del self.kept[_CASES:-_CASES]
+
+    def write(self, folder: Path) -> None:
+        rows = [row for _, _, row in self.kept]
+        for name, chosen in {"worst": rows[:_CASES], "best": rows[::-1][:_CASES]}.items():
+            sheets.stack(chosen).save(folder / f"{name}.png")
+
+
+def example_scores(scored: Scored) -> dict[str, float]:
+    return (
+        metrics.segmentation_scores([scored.overlap]) if scored.overlap else {}
+    ) | scored.removal
+
+
+def write_scores(folder: Path, trials: Sequence[Sequence[Scored]], about: dict[str, Any]) -> dict:
+    """Writes per_image.jsonl and metrics.json, and returns the content of the latter."""
+    lines = []
+    for trial, examples in enumerate(trials):
+        for scored in examples:
+            scores = example_scores(scored)
+            scores.pop("fscore_per_image", None)  # For one image, the two forms are the same.
+            shown = {"demonstrations": scored.demonstrations, "protocol": about["protocol"]}
+            lines.append(
+                json.dumps({"name": scored.name, "trial": trial, **scores, **shown}) + "\n"
+            )
+    (folder / "per_image.jsonl").write_text("".join(lines))
+
+    summaries = [summarize(examples) for examples in trials]
+    values = {name: [summary[name] for summary in summaries] for name in summaries[0]}
+    origins = (origin for examples in trials for each in examples for origin in each.demonstrations)
+    is_official = about["protocol"] == "official"
+    result = {
+        **{name: float(np.mean(values[name])) if name in values else None for name in _SCORES},
+        "spread": {name: float(np.std(each)) for name, each in values.items()},
+        "trials": summaries,
+        "images": len(trials[0]),
+        **about,
+        "demonstrations_from": dict(collections.Counter(origins)),
+        "scores_that_read_the_label": [n for n in _REMOVAL if is_official and n in values],
+    }
+    with replacing(folder / "metrics.json") as partial:
+        partial.write_text(json.dumps(result, indent=2) + "\n")
+    return result
+
+
+def table(result: Mapping[str, Any], published: Mapping[str, Mapping[str, float]]) -> str:
+    marked, trials = result["scores_that_read_the_label"], len(result["trials"])
+    lines = [f"{result['dataset']}: {result['images']} images, protocol {result['protocol']}"]
+    if origins := result["demonstrations_from"]:
+        counts = ", ".join(f"{origin} ({count})" for origin, count in origins.items())
+        lines.append(f"Demonstrations from {counts}")
+    heading = f"mean of {trials} +- sd" if trials > 1 else "score"
+    lines.append(f"{'':<17}{heading:>22}" + "".join(f"{f'paper, {m}':>18}" for m in published))
+    for name in (name for name in _SCORES if result[name] is not None):
+        digits = 4 if name in ("fscore", "fscore_per_image", "mse", "peps", "pceps") else 2
+        ours = f"{result[name]:.{digits}f}{'*' * (name in marked)}"
+        ours += f" +- {result['spread'][name]:.{digits}f}" * (trials > 1)
+        star = "*" * (name in _REMOVAL)
+        theirs = [
+            f"{figures[name]}{star}" if name in figures else "" for figures in published.values()
+        ]
+        lines.append((f"{name:<17}{ours:>22}" + "".join(f"{x:>18}" for x in theirs)).rstrip())
+    if any("*" in line for line in lines[1:]):
+        lines.append(
+            "* By the official protocol (presumably, for the paper), which pastes the erased label "
+            "outside the predicted mask. No user gets these pixels."
+        )
+    if "ground truth" in origins:
+        lines.append("Each query was shown its own labels, so these scores are an upper bound.")
+    return "\n".join(lines)

@@ -1,0 +1,124 @@
+"""An evaluation, from its settings to its report."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from tqdm import tqdm
+
+from context_jax import hosts
+from context_jax.config import DataConfig, EvaluateConfig, ModelConfig
+from context_jax.data import catalog
+from context_jax.data.source import Source
+from context_jax.errors import InputError
+from context_jax.evaluation import fid, paper, report
+from context_jax.evaluation.demonstrations import RandomExamples, ground_truth
+from context_jax.evaluation.methods import Method, PredictionFolder, from_predictor
+from context_jax.evaluation.scoring import OfficialProtocol, Scored, Scorer
+from context_jax.inference.predictor import Predictor
+from context_jax.streams import in_threads
+
+
+def evaluate(cfg: EvaluateConfig, output: Path) -> None:
+    data = DataConfig(root=cfg.root, labels=cfg.labels)
+    spec, name, split = _choose_split(cfg.dataset, data)
+    is_papers = name in paper.SPLITS and split is not None
+    options = cfg.predict
+    if is_papers and options.tile is None:
+        options = dataclasses.replace(options, tile=0)
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{output} cannot be written to: {error.strerror}.") from error
+    catalog.locate(spec, data, size=0)  # Fails now, if it must, rather than after the model loads.
+    features = fid.inception_features(cfg.fid_weights) if cfg.fid or cfg.fid_weights else None
+
+    about: dict[str, Any]
+    if cfg.predictions:
+        size = options.size or ModelConfig.size
+        source = catalog.locate(spec, data, size)()
+        folder = PredictionFolder(Path(cfg.predictions), source)
+        methods: Sequence[Method] = [folder]
+        outputs, about = folder.outputs, {"predictions": cfg.predictions}
+    else:
+        fixed = None if cfg.demo in ("random", "ground-truth", "built-in") else cfg.demo
+        settings = dataclasses.asdict(options)
+        predictor = Predictor.load(cfg.checkpoint, demo=fixed, demo_labels=cfg.labels, **settings)
+        size, outputs = predictor.size, predictor.outputs
+        source = catalog.locate(spec, data, size)()
+        methods = _trials(cfg, data, predictor, source, f"{name}:train" if split else None)
+        about = {
+            "checkpoint": cfg.checkpoint,
+            "demo": cfg.demo,
+            "options": settings | {"size": size},
+        }
+    if source.labels.isdisjoint(outputs):
+        raise InputError(f"{source.name} has no {outputs[0]} labels, and only those are predicted.")
+
+    official = OfficialProtocol(options.dilation, size) if cfg.protocol == "official" else None
+    trials, cases = _score(methods, source, Scorer(official, features))
+    if jax.process_index() == 0:
+        about = {"dataset": source.name, "protocol": cfg.protocol, **about}
+        result = report.write_scores(output, trials, about)
+        cases.write(output)
+        has_figures = is_papers and split == paper.SPLITS[name] and cfg.demo != "ground-truth"
+        print(report.table(result, paper.FIGURES[name] if has_figures else {}))
+        print(f"Wrote metrics.json, per_image.jsonl, best.png and worst.png in {output}.")
+
+
+def _choose_split(dataset: str, data: DataConfig) -> tuple[str, str, str | None]:
+    """The spec, name and split to score. A plain folder has no split."""
+    name, split = catalog.split_spec(dataset)
+    if not (splits := catalog.splits(name, data)):
+        return dataset, name, None
+    if name == dataset:
+        preferred = (paper.SPLITS.get(name), "test", "validation", *splits)
+        split = next(split for split in preferred if split and split in splits)
+    return f"{name}:{split}", name, split
+
+
+def _trials(
+    cfg: EvaluateConfig, data: DataConfig, predictor: Predictor, source: Source, train: str | None
+) -> list[Method]:
+    """Only random demonstrations give more than one."""
+    if cfg.demo != "random":
+        return [from_predictor(predictor, ground_truth if cfg.demo == "ground-truth" else None)]
+    has_train = train and "train" in catalog.splits(catalog.split_spec(train)[0], data)
+    specs = [train if has_train else None, cfg.fallback_demo]
+    own, fallback = (spec and catalog.locate(spec, data, predictor.size)() for spec in specs)
+    pools = [pool for pool in (own or source, fallback) if pool]
+    shots = cfg.predict.shots or 1
+    return [
+        from_predictor(
+            predictor, RandomExamples(pools, predictor.reads, predictor.size, shots, seed)
+        )
+        for seed in range(cfg.seed, cfg.seed + cfg.trials)
+    ]
+
+
+def _score(
+    methods: Sequence[Method], source: Source, scorer: Scorer
+) -> tuple[list[list[Scored]], report.Cases]:
+    """Each host takes every n-th example. The sheets show the first trial."""
+    mine = range(jax.process_index(), len(source), jax.process_count())
+    cases = report.Cases()
+    trials: list[list[Scored]] = []
+    with tqdm(desc="Scoring", total=len(mine) * len(methods), disable=mine.start > 0) as progress:
+        for method in methods:
+            examples = []
+            for outcome, scored in in_threads(lambda x: (x, scorer(x)), method(source, mine)):
+                examples.append(scored)
+                if not trials:
+                    cases.offer(outcome, scored, mark="*" if scorer.official else "")
+                progress.update()
+            trials.append(examples)
+
+    everyone, cases = hosts.gather((trials, cases.kept)), report.Cases()
+    cases.add([case for _, kept in everyone for case in kept])
+    by_trial = zip(*(trials for trials, _ in everyone), strict=True)
+    return [
+        sorted(itertools.chain(*shares), key=lambda each: each.name) for shares in by_trial
+    ], cases

@@ -1,0 +1,82 @@
+"""Scores outcomes one by one, and sums them up."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+from PIL import Image
+
+from context_jax import modes
+from context_jax.errors import InputError
+from context_jax.evaluation import metrics
+from context_jax.evaluation.methods import Outcome
+from context_jax.evaluation.metrics import Overlap
+from context_jax.inference.predictor import dilate
+
+Features = Float[np.ndarray, " d"]
+
+
+class Scored(NamedTuple):
+    name: str
+    demonstrations: Sequence[str]
+    overlap: Overlap | None
+    removal: dict[str, float]
+    features: tuple[Features, Features] | None  # Of the prediction and of the label, for FID.
+
+
+class OfficialProtocol(NamedTuple):
+    """The official code's scoring, which pastes the *answer* outside the dilated predicted mask."""
+
+    dilation: int
+    size: int
+
+    def __call__(self, outcome: Outcome, erased: Image.Image, label: Image.Image) -> Image.Image:
+        if outcome.prediction.mask is None:
+            raise InputError("--protocol=official needs a predicted mask for each erased image.")
+        text = np.asarray(_fit(outcome.prediction.mask, label, Image.Resampling.NEAREST)) > 0
+        area = dilate(text, self.dilation, (self.size, self.size))
+        return Image.composite(erased, label, Image.fromarray(area))
+
+
+@dataclasses.dataclass(frozen=True)
+class Scorer:
+    official: OfficialProtocol | None = None
+    fid_features: Callable[[Image.Image], Features] | None = None
+
+    def __call__(self, outcome: Outcome) -> Scored:
+        """Scores the pixels that a user would get, at each label's size."""
+        (image, label, mask), prediction = outcome.example, outcome.prediction
+        overlap, removal, features = None, {}, None
+        if prediction.mask and mask:
+            text = np.asarray(_fit(prediction.mask, mask, Image.Resampling.NEAREST)) > 0
+            overlap = metrics.overlap(text, np.asarray(mask))
+        if prediction.erased and label:
+            # The official code enlarges the label instead, and scores at the image's size.
+            label = _fit(label, image) if self.official else label
+            erased = _fit(modes.to_rgb(prediction.erased), label)
+            erased = self.official(outcome, erased, label) if self.official else erased
+            removal = metrics.removal_scores(np.asarray(erased), np.asarray(label))
+            removal["input_psnr"] = metrics.psnr(np.asarray(_fit(image, label)), np.asarray(label))
+            if self.fid_features:
+                features = self.fid_features(erased), self.fid_features(label)
+        return Scored(outcome.name, outcome.demonstrations, overlap, removal, features)
+
+
+def summarize(examples: Iterable[Scored]) -> dict[str, float]:
+    """Each score is over the examples that have its label."""
+    _, _, *columns = zip(*examples, strict=True)
+    overlaps, removals, features = (list(filter(None, column)) for column in columns)
+    scores = metrics.segmentation_scores(overlaps) if overlaps else {}
+    if removals:
+        scores |= {name: float(np.mean([r[name] for r in removals])) for name in removals[0]}
+    if len(features) > 1:
+        scores["fid"] = metrics.frechet_distance(*np.swapaxes(features, 0, 1))
+    return scores
+
+
+def _fit(
+    picture: Image.Image, like: Image.Image, resample: Image.Resampling = Image.Resampling.LANCZOS
+) -> Image.Image:
+    return picture.resize(like.size, resample)
