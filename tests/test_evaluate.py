@@ -82,8 +82,8 @@ def test_erasing_nothing_scores_as_the_input_except_by_the_official_protocol(
     assert honest["psnr"] == honest["input_psnr"] == pytest.approx(want)
     assert honest["fgiou"] == 0 and "*" not in capsys.readouterr().out
 
-    official, lines = evaluate(folder, "--threshold=1", "--protocol=official")
-    assert official["psnr"] > honest["psnr"] + 50 and official["input_psnr"] == honest["input_psnr"]
+    official, lines = evaluate(folder, "--threshold=1", "--protocol=official", "--size=256")
+    assert official["psnr"] > honest["psnr"] + 20 and official["input_psnr"] == honest["input_psnr"]
     assert official["scores_that_read_the_label"] == list(SCORES[2:8])
     assert {line["protocol"] for line in lines} == {"official"}
     marked = [line.split()[0] for line in capsys.readouterr().out.splitlines() if "*" in line]

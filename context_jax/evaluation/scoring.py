@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
+from scipy import ndimage
 
 from context_jax import modes
 from context_jax.errors import InputError
@@ -37,7 +38,17 @@ class OfficialProtocol(NamedTuple):
             raise InputError("--protocol=official needs a predicted mask for each erased image.")
         text = np.asarray(_fit(outcome.prediction.mask, label, Image.Resampling.NEAREST)) > 0
         area = dilate(text, self.dilation, (self.size, self.size))
-        return Image.composite(erased, label, Image.fromarray(area))
+        return Image.composite(erased, self._through_a_panel(label), Image.fromarray(area))
+
+    def _through_a_panel(self, label: Image.Image) -> Image.Image:
+        """The answer is pasted at the model's size, then resized as in PyTorch: no antialiasing."""
+        panel = label.resize((self.size, self.size), Image.Resampling.LANCZOS)
+        zoom = label.height / self.size, label.width / self.size
+        channels = [
+            ndimage.zoom(np.asarray(band), zoom, np.uint8, order=1, mode="nearest", grid_mode=True)
+            for band in panel.split()
+        ]
+        return Image.fromarray(np.dstack(channels))
 
 
 @dataclasses.dataclass(frozen=True)
