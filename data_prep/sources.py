@@ -9,15 +9,16 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from context_jax import images
+from context_jax import images, modes
 from context_jax.config import LabelFormat
 from context_jax.data import folder as plain
 from context_jax.data.folder import Files, PairedSource
 from context_jax.data.records import File, Notes, Record, decode, open_picture
 from context_jax.data.source import StoredSource
 from context_jax.errors import InputError, listing
-from context_jax.files import list_files
+from context_jax.files import list_files, read_bytes
 from context_jax.images import BACKGROUND, IGNORED, TEXT
+from context_jax.streams import in_threads
 
 from . import annotations
 from .annotations import WordReader
@@ -39,8 +40,10 @@ def open_splits(
         if splits := find_splits(layout, folder, files):
             labels, words = layout.labels, layout.words and layout.words(files)
             make_mask = _fst_mask if name == "fst" else None
+            # Differences are a poor stand-in for a mask download that has merely not been unpacked.
+            derive_masks &= "mask" not in layout.patterns
     splits = splits or _plain_splits(folder)
-    if erased:
+    if erased and (not layout or any(len(files) > 1 for files in splits.values())):
         _add_erased(splits, erased)
     labelled = {
         split: files for split, files in splits.items() if "image" in files and len(files) > 1
@@ -51,16 +54,13 @@ def open_splits(
         raise InputError(f"{folder} must hold, unpacked: {expected}.")
     for split in splits.keys() - labelled.keys():
         _log.warning("The split %s has no labels, and is left out.", split)
-    return {
-        split: _Download(
-            f"{name}:{split}",
-            files,
-            labels,
-            words,
-            _difference_mask if derive_masks and "mask" not in files else make_mask,
-        )
-        for split, files in labelled.items()
-    }
+    sources: dict[str, StoredSource] = {}
+    for split, roles in labelled.items():
+        maker = make_mask if "mask" in roles else _difference_mask if derive_masks else None
+        if maker is _difference_mask:
+            _log.info("%s: masks are derived from the erased labels.", split)
+        sources[split] = _Download(f"{name}:{split}", roles, labels, words, maker)
+    return sources
 
 
 class _Download(PairedSource):
@@ -105,7 +105,8 @@ def _difference_mask(record: Record, labels: LabelFormat) -> Image.Image:
 
 def _fst_mask(record: Record, labels: LabelFormat) -> Image.Image:
     """Exact white is background; each character has a colour, and some colours are "don't care"."""
-    assert record.mask is not None
+    if record.mask is None:
+        raise InputError(f"{record.image.name} has no mask of the same name.")
     colors = np.asarray(open_picture(record.mask).convert("RGB"))
     mask = np.where((colors == 255).all(axis=-1), BACKGROUND, TEXT).astype(np.uint8)
     if (listed := Path(record.mask.name).with_suffix(".txt")).exists():
@@ -129,6 +130,14 @@ def _plain_splits(folder: Path) -> dict[str, Files]:
         if splits.setdefault(name, inner) != inner:
             raise InputError(f"{splits[name]} and {inner} are both the split {name}. Keep one.")
     return {name: plain.find_files(inner) for name, inner in splits.items()}
+
+
+def _is_same_scene(paths: tuple[Path, Path]) -> bool:
+    """Whether most of two thumbnails agree, whichever way round one is. Names recur across sets."""
+    pictures = (open_picture(File(str(path), read_bytes(path))) for path in paths)
+    a, b = (np.asarray(modes.to_rgb(p).resize((16, 16), reducing_gap=2), int) for p in pictures)
+    turns = (np.rot90(side, k) for side in (b, b[::-1]) for k in range(4))
+    return any(np.median(np.abs(a - turned)) < 20 for turned in turns)
 
 
 def _add_erased(splits: dict[str, Files], folder: Path) -> None:
@@ -163,8 +172,13 @@ def _add_erased(splits: dict[str, Files], folder: Path) -> None:
                 f"they share names. These are ambiguous:{listing(unclear)}"
             )
         used |= dict.fromkeys(erased.values(), split)
+        matches = in_threads(_is_same_scene, [(roles["image"][s], p) for s, p in erased.items()])
+        strangers = [stem for stem, is_same in zip(erased, matches, strict=True) if not is_same]
+        if strangers:
+            paths = [str(erased.pop(stem)) for stem in strangers]
+            _log.warning("These show another picture than their namesakes:%s", listing(paths))
         _log.info("%s: erased labels for %d of %d images.", split, len(erased), len(found))
         if erased:
-            roles["erased"] = erased
+            roles["erased"] = roles.get("erased", {}) | erased
     if not used:
         raise InputError(f"No picture in {folder} has the name of one of the images.")

@@ -1,5 +1,7 @@
 """From each data set's download to the examples that training and evaluation read."""
 
+import shutil
+
 import miniatures
 import numpy as np
 import pytest
@@ -204,10 +206,24 @@ def test_an_interrupted_build_leaves_no_set_and_can_be_repeated(tmp_path, monkey
 
 def test_erased_labels_are_never_guessed_between_splits(tmp_path):
     for split in ("train", "test"):
-        write_folder(tmp_path / "raw" / split, 1, ("image", None, "mask"))
+        write(tmp_path / "raw" / split / "image/0.png", photo(split))
         write(tmp_path / "by_split" / split / "0.png", background(split))
-    write(tmp_path / "flat/0.png", background("a"))
+    write(tmp_path / "flat/0.png", background("train"))
     with pytest.raises(InputError, match="ambiguous"):
         prepare("mine", tmp_path / "raw", tmp_path, f"--erased={tmp_path / 'flat'}")
     prepare("mine", tmp_path / "raw", tmp_path, f"--erased={tmp_path / 'by_split'}")
     np.testing.assert_array_equal(open_set(tmp_path, "mine:test")[0].erased, background("test"))
+
+
+def test_missing_masks_are_never_made_up_and_namesakes_never_taken(tmp_path):
+    miniatures.hiertext(tmp_path / "raw"), miniatures.scenevtg(tmp_path / "vtg")
+    shutil.rmtree(tmp_path / "raw/HierText/validation_gt")
+    write(tmp_path / "vtg/other/images_re/00c1.jpg", 255 - background("00c1"))
+    prepare("hiertext", tmp_path / "raw", tmp_path, f"--erased={tmp_path / 'vtg'}")
+    assert open_set(tmp_path, "hiertext:validation").labels == {"erased"}
+    assert open_set(tmp_path, "hiertext:test").labels == {"mask"}
+
+    miniatures.textseg(tmp_path / "raw2")
+    shutil.rmtree(tmp_path / "raw2/semantic_label")
+    with pytest.raises(InputError, match="must hold, unpacked: image/<id>"):
+        prepare("textseg", tmp_path / "raw2", tmp_path, f"--erased={tmp_path / 'eraser'}")

@@ -1,16 +1,27 @@
 """The evaluate command: its protocols, its demonstrations and its report."""
 
+import dataclasses
 import json
 import shutil
 import socket
 import sys
 
+import miniatures
 import numpy as np
 import pytest
 from PIL import Image
-from support import GOLDEN, call_main, run_command, scene, start_command, write_folder
+from support import (
+    GOLDEN,
+    call_main,
+    golden_weights,
+    run_command,
+    scene,
+    start_command,
+    write_folder,
+)
 
 from context_jax import InputError
+from context_jax.weights import store
 
 TINY = f"--checkpoint={GOLDEN / 'context_tiny.safetensors'}"
 SCORES = ("fgiou", "fscore", "psnr", "mssim", "mse", "age", "peps", "pceps", "input_psnr")
@@ -99,7 +110,8 @@ def test_scoring_the_files_of_predict_gives_the_same_figures(evaluate, folder, t
         call_main("predict", folder / "image", *flags)
     from_files, lines = evaluate(folder, f"--predictions={tmp_path / 'files'}")
     assert 0 < direct["fgiou"] < 100
-    assert (scores(from_files), lines) == (scores(direct), direct_lines)
+    assert scores(from_files) == scores(direct)
+    assert [scores(line) for line in lines] == [scores(line) for line in direct_lines]
 
 
 def test_batches_devices_and_hosts_change_no_score(evaluate, folder, tmp_path):
@@ -215,3 +227,26 @@ def test_fid_uses_pytorch_fids_network_with_the_users_weights(
     files = (sorted((tmp_path / name / "erased").iterdir()) for name in ("theirs", "labels"))
     features = [get_activations(each, inception.InceptionV3(), 3, num_workers=0) for each in files]
     assert 0 < result["fid"] == pytest.approx(frechet_distance(*features), rel=1e-3)
+
+
+def test_every_score_is_marked_when_a_query_was_shown_its_labels(
+    ideal_model, evaluate, folder, tmp_path
+):
+    cfg, params = golden_weights()
+    pilot = dataclasses.replace(cfg, outputs=("erased",), given="mask")
+    store.save(store.Weights(pilot, params), tmp_path / "pilot")
+    pilot_flags = f"--checkpoint={tmp_path / 'pilot'}", "--protocol=official"
+    for flags in (["--demo=ground-truth"], [f"--demo={folder}", "--shots=1"], pilot_flags):
+        result, _ = evaluate(folder, *flags)
+        scored = {name for name in SCORES[:-1] if result[name] is not None}
+        assert result["query_labels_shown"] and scored <= set(result["scores_that_read_the_label"])
+    assert not evaluate(folder)[0]["query_labels_shown"]
+
+
+def test_other_methods_may_ignore_exif_and_write_probabilities(evaluate, prepared, tmp_path):
+    faint = miniatures.GREY // 4
+    faint[0, 0] = 1
+    miniatures.write(tmp_path / "theirs/mask/img1.png", faint)
+    miniatures.write(tmp_path / "theirs/mask/img651.png", miniatures.GREY)
+    result, lines = evaluate(prepared / "totaltext", f"--predictions={tmp_path / 'theirs'}")
+    assert (result["dataset"], [line["fgiou"] for line in lines]) == ("totaltext:test", [0, 100])

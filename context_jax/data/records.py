@@ -48,11 +48,11 @@ def decode(record: Record, labels: LabelFormat, check: bool = False) -> Triplet:
     erased = mask = None
     if record.erased is not None:
         file = open_picture(record.erased)
-        turn = _label_orientation(file, record.erased.name, stored, labels)
+        turn = label_orientation(file, record.erased.name, stored, labels)
         erased = images.turn_upright(modes.to_rgb(file), turn)
     if record.mask is not None:
         file = images.open_image(record.mask.content, record.mask.name)
-        turn = _label_orientation(file, record.mask.name, stored, labels)
+        turn = label_orientation(file, record.mask.name, stored, labels)
         mask = images.turn_upright(decode_mask(file, labels), turn)
         if mask.size != image.size:
             raise InputError(
@@ -70,7 +70,7 @@ def open_picture(file: File) -> Image.Image:
     return picture
 
 
-def _label_orientation(
+def label_orientation(
     label: Image.Image, name: str, image: Image.Image, labels: LabelFormat
 ) -> int:
     """The turn that brings a label in line with its upright image.

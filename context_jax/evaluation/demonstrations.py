@@ -13,6 +13,8 @@ from context_jax.data.source import Source
 from context_jax.images import Triplet
 from context_jax.inference.demonstrations import built_in
 
+GROUND_TRUTH = "ground truth"
+
 Shown = list[tuple[str, Triplet]]
 Chooser = Callable[[Source, int, Triplet], Shown]  # From a query's data set, index and example.
 
@@ -41,18 +43,34 @@ class RandomExamples:
         # By name, so that the choice depends on neither the order of the work nor who does it.
         rng = np.random.default_rng([self.seed, zlib.crc32(source.example_name(index).encode())])
         _, task, origin = source.notes(index)
-        for pool in (pool for pool in self.pools if self.labels <= pool.labels):
+        # A task, such as PromptText's, is worth showing even without one of the labels.
+        needed = frozenset() if task else self.labels
+        for pool in self.pools:
+            if not needed <= pool.labels or bool(task) != bool(pool.notes(0).task):
+                continue
             for pick in map(int, rng.permutation(len(pool))):
                 notes = pool.notes(pick)
                 if notes.task != task or (origin and notes.origin == origin):
                     continue
                 other = pool[pick]
-                # One picture can be in two sets, or twice in one, so compare the pictures.
-                is_query = other.image.tobytes() == query.image.tobytes()
-                if not is_query and all(getattr(other, label) for label in self.labels):
+                if not _is_same(other, query) and all(getattr(other, label) for label in needed):
                     yield pool.name, other
+
+
+@dataclasses.dataclass(frozen=True)
+class FixedExamples:
+    name: str
+    examples: Sequence[Triplet]
+
+    def __call__(self, source: Source, index: int, query: Triplet) -> Shown:
+        return [(GROUND_TRUTH if _is_same(x, query) else self.name, x) for x in self.examples]
 
 
 def ground_truth(source: Source, index: int, query: Triplet) -> Shown:
     """The query with its own labels: the paper's upper bound, and no measure of real use."""
-    return [("ground truth", query)]
+    return [(GROUND_TRUTH, query)]
+
+
+def _is_same(a: Triplet, b: Triplet) -> bool:
+    """One picture can be in two sets, or twice in one, so this compares the pictures."""
+    return a.image.size == b.image.size and a.image.tobytes() == b.image.tobytes()

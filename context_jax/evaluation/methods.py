@@ -1,5 +1,6 @@
 """What is being scored: a predictor, or the files that any method wrote."""
 
+import io
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,8 +11,8 @@ from context_jax import images
 from context_jax.config import LABELS, Label, LabelFormat
 from context_jax.data.folder import find_files
 from context_jax.data.masks import decode_mask
-from context_jax.data.records import File, open_picture
-from context_jax.data.source import Source
+from context_jax.data.records import File, label_orientation, open_picture
+from context_jax.data.source import Source, StoredSource
 from context_jax.errors import InputError, listing
 from context_jax.evaluation.demonstrations import Chooser
 from context_jax.files import read_bytes
@@ -30,13 +31,11 @@ class Outcome(NamedTuple):
 Method = Callable[[Source, Sequence[int]], Iterator[Outcome]]
 
 
-def from_predictor(predictor: Predictor, choose: Chooser | None) -> Method:
-    """Without `choose`, the predictor uses its own demonstrations."""
-
+def from_predictor(predictor: Predictor, choose: Chooser) -> Method:
     def method(source: Source, indices: Sequence[int]) -> Iterator[Outcome]:
         def load(index: int) -> tuple[Query, Outcome]:
             example = source[index]
-            shown = choose(source, index, example) if choose else []
+            shown = choose(source, index, example)
             query = predictor.query(
                 source.original(index, example),
                 demonstrations=[triplet for _, triplet in shown],
@@ -78,15 +77,23 @@ class PredictionFolder:
     def __call__(self, source: Source, indices: Sequence[int]) -> Iterator[Outcome]:
         def load(index: int) -> Outcome:
             name = source.example_name(index)
-            erased, mask = (self._read(label, name) for label in LABELS)
+            image = source.record(index).image if isinstance(source, StoredSource) else None
+            erased, mask = (self._read(label, name, image) for label in LABELS)
             return Outcome(name, source[index], Prediction(erased, mask))
 
         return in_threads(load, indices)
 
-    def _read(self, label: Label, name: str) -> Image.Image | None:
+    def _read(self, label: Label, name: str, image: File | None) -> Image.Image | None:
         if (path := self._files.get(label, {}).get(name)) is None:
             return None
         file = File(str(path), read_bytes(path))
         stored = open_picture(file) if label == "erased" else images.open_image(file.content, path)
-        picture = stored if label == "erased" else decode_mask(stored, LabelFormat())
-        return images.turn_upright(picture, images.orientation(stored))
+        picture = stored
+        if label == "mask":  # A map of probabilities is cut at a half, however faint it is.
+            is_soft = stored.mode == "L" and not stored.getcolors(2)
+            picture = decode_mask(stored, LabelFormat("128-255" if is_soft else "white"))
+        turn = images.orientation(stored)
+        if image:  # Some methods ignore EXIF, which shows in the proportions of what they write.
+            header = images.open_header(io.BytesIO(image.content), image.name)
+            turn = label_orientation(stored, file.name, header, LabelFormat(orientation="upright"))
+        return images.turn_upright(picture, turn)

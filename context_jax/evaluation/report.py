@@ -11,6 +11,7 @@ from PIL import Image
 
 from context_jax import sheets
 from context_jax.evaluation import metrics
+from context_jax.evaluation.demonstrations import GROUND_TRUTH
 from context_jax.evaluation.methods import Outcome
 from context_jax.evaluation.scoring import Scored, summarize
 from context_jax.files import replacing
@@ -72,15 +73,18 @@ def write_scores(folder: Path, trials: Sequence[Sequence[Scored]], about: dict[s
     summaries = [summarize(examples) for examples in trials]
     values = {name: [summary[name] for summary in summaries] for name in summaries[0]}
     origins = (origin for examples in trials for each in examples for origin in each.demonstrations)
-    is_official = about["protocol"] == "official"
+    counts = dict(collections.Counter(origins))
+    saw_labels = GROUND_TRUTH in counts or bool(about.get("given"))
+    tainted = _SCORES[:-1] if saw_labels else _REMOVAL if about["protocol"] == "official" else ()
     result = {
         **{name: float(np.mean(values[name])) if name in values else None for name in _SCORES},
         "spread": {name: float(np.std(each)) for name, each in values.items()},
         "trials": summaries,
         "images": len(trials[0]),
         **about,
-        "demonstrations_from": dict(collections.Counter(origins)),
-        "scores_that_read_the_label": [n for n in _REMOVAL if is_official and n in values],
+        "demonstrations_from": counts,
+        "query_labels_shown": saw_labels,
+        "scores_that_read_the_label": [name for name in tainted if name in values],
     }
     with replacing(folder / "metrics.json") as partial:
         partial.write_text(json.dumps(result, indent=2) + "\n")
@@ -104,11 +108,12 @@ def table(result: Mapping[str, Any], published: Mapping[str, Mapping[str, float]
             f"{figures[name]}{star}" if name in figures else "" for figures in published.values()
         ]
         lines.append((f"{name:<17}{ours:>22}" + "".join(f"{x:>18}" for x in theirs)).rstrip())
-    if any("*" in line for line in lines[1:]):
+    has_removal = any(result[name] is not None for name in _REMOVAL)
+    if has_removal and (published or result["protocol"] == "official"):
         lines.append(
             "* By the official protocol (presumably, for the paper), which pastes the erased label "
             "outside the predicted mask. No user gets these pixels."
         )
-    if "ground truth" in origins:
-        lines.append("Each query was shown its own labels, so these scores are an upper bound.")
+    if result["query_labels_shown"]:
+        lines.append("* The model was shown labels of its queries, so ours are an upper bound.")
     return "\n".join(lines)

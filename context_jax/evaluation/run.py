@@ -15,7 +15,7 @@ from context_jax.data import catalog
 from context_jax.data.source import Source
 from context_jax.errors import InputError
 from context_jax.evaluation import fid, paper, report
-from context_jax.evaluation.demonstrations import RandomExamples, ground_truth
+from context_jax.evaluation.demonstrations import FixedExamples, RandomExamples, ground_truth
 from context_jax.evaluation.methods import Method, PredictionFolder, from_predictor
 from context_jax.evaluation.scoring import OfficialProtocol, Scored, Scorer
 from context_jax.inference.predictor import Predictor
@@ -25,7 +25,8 @@ from context_jax.streams import in_threads
 def evaluate(cfg: EvaluateConfig, output: Path) -> None:
     data = DataConfig(root=cfg.root, labels=cfg.labels)
     spec, name, split = _choose_split(cfg.dataset, data)
-    is_papers = name in paper.SPLITS and split is not None
+    title = Path(name).name  # A prepared set can be named by its path.
+    is_papers = title in paper.SPLITS and split is not None
     options = cfg.predict
     if is_papers and options.tile is None:
         options = dataclasses.replace(options, tile=0)
@@ -53,6 +54,7 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
         about = {
             "checkpoint": cfg.checkpoint,
             "demo": cfg.demo,
+            "given": predictor.given or None,
             "options": settings | {"size": size},
         }
     if source.labels.isdisjoint(outputs):
@@ -64,8 +66,8 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
         about = {"dataset": source.name, "protocol": cfg.protocol, **about}
         result = report.write_scores(output, trials, about)
         cases.write(output)
-        has_figures = is_papers and split == paper.SPLITS[name] and cfg.demo != "ground-truth"
-        print(report.table(result, paper.FIGURES[name] if has_figures else {}))
+        has_figures = is_papers and split == paper.SPLITS[title] and cfg.demo != "ground-truth"
+        print(report.table(result, paper.FIGURES[title] if has_figures else {}))
         print(f"Wrote metrics.json, per_image.jsonl, best.png and worst.png in {output}.")
 
 
@@ -75,7 +77,7 @@ def _choose_split(dataset: str, data: DataConfig) -> tuple[str, str, str | None]
     if not (splits := catalog.splits(name, data)):
         return dataset, name, None
     if name == dataset:
-        preferred = (paper.SPLITS.get(name), "test", "validation", *splits)
+        preferred = (paper.SPLITS.get(Path(name).name), "test", "validation", *splits)
         split = next(split for split in preferred if split and split in splits)
     return f"{name}:{split}", name, split
 
@@ -84,8 +86,10 @@ def _trials(
     cfg: EvaluateConfig, data: DataConfig, predictor: Predictor, source: Source, train: str | None
 ) -> list[Method]:
     """Only random demonstrations give more than one."""
+    if cfg.demo == "ground-truth":
+        return [from_predictor(predictor, ground_truth)]
     if cfg.demo != "random":
-        return [from_predictor(predictor, ground_truth if cfg.demo == "ground-truth" else None)]
+        return [from_predictor(predictor, FixedExamples(cfg.demo, predictor.demonstrations))]
     has_train = train and "train" in catalog.splits(catalog.split_spec(train)[0], data)
     specs = [train if has_train else None, cfg.fallback_demo]
     own, fallback = (spec and catalog.locate(spec, data, predictor.size)() for spec in specs)

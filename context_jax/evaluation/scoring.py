@@ -9,8 +9,7 @@ from jaxtyping import Float
 from PIL import Image
 from scipy import ndimage
 
-from context_jax import modes
-from context_jax.errors import InputError
+from context_jax import images, modes
 from context_jax.evaluation import metrics
 from context_jax.evaluation.methods import Outcome
 from context_jax.evaluation.metrics import Overlap
@@ -34,9 +33,10 @@ class OfficialProtocol(NamedTuple):
     size: int
 
     def __call__(self, outcome: Outcome, erased: Image.Image, label: Image.Image) -> Image.Image:
-        if outcome.prediction.mask is None:
-            raise InputError("--protocol=official needs a predicted mask for each erased image.")
-        text = np.asarray(_fit(outcome.prediction.mask, label, Image.Resampling.NEAREST)) > 0
+        if mask := outcome.prediction.mask:
+            text = np.asarray(_fit(mask, label, Image.Resampling.NEAREST)) > 0
+        else:
+            text = images.differs(np.asarray(outcome.example.image), np.asarray(erased))
         area = dilate(text, self.dilation, (self.size, self.size))
         return Image.composite(erased, self._through_a_panel(label), Image.fromarray(area))
 
@@ -64,12 +64,13 @@ class Scorer:
             text = np.asarray(_fit(prediction.mask, mask, Image.Resampling.NEAREST)) > 0
             overlap = metrics.overlap(text, np.asarray(mask))
         if prediction.erased and label:
+            untouched = metrics.psnr(np.asarray(_fit(image, label)), np.asarray(label))
             # The official code enlarges the label instead, and scores at the image's size.
             label = _fit(label, image) if self.official else label
             erased = _fit(modes.to_rgb(prediction.erased), label)
             erased = self.official(outcome, erased, label) if self.official else erased
             removal = metrics.removal_scores(np.asarray(erased), np.asarray(label))
-            removal["input_psnr"] = metrics.psnr(np.asarray(_fit(image, label)), np.asarray(label))
+            removal["input_psnr"] = untouched
             if self.fid_features:
                 features = self.fid_features(erased), self.fid_features(label)
         return Scored(outcome.name, outcome.demonstrations, overlap, removal, features)

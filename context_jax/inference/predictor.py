@@ -66,7 +66,7 @@ class Predictor:
         self.outputs, self.given = weights.config.outputs, weights.config.given
         self.reads = frozenset(label for label in LABELS if label in (*self.outputs, self.given))
         self.size = cfg.panel_size(weights.config)
-        self._demonstrations = self._as_panels(demonstrations)
+        self.demonstrations, self._panels = demonstrations, self._as_panels(demonstrations)
         tokens = 2 * (self.size // self._model.patch) ** 2 * max(len(demonstrations), 1)
         per_device = cfg.batch_size or sharding.default_device_batch(mesh, tokens)
         self._runner = Runner(weights, mesh, per_device * mesh.size)
@@ -119,7 +119,7 @@ class Predictor:
         return Query(
             upright,
             Tiling.choose(upright.size, self._model, self.size, self._cfg.tile),
-            self._as_panels(demonstrations) or self._demonstrations,
+            self._as_panels(demonstrations) or self._panels,
             None if region is None else inputs.to_region(region, upright.size),
             given,
         )
