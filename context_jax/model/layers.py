@@ -33,9 +33,8 @@ def linear(
 
 
 def layer_norm(width: int, epsilon: float = 1e-6, *, rngs: nnx.Rngs) -> nnx.LayerNorm:
-    return nnx.LayerNorm(
-        width, epsilon=epsilon, dtype=jnp.float32, use_fast_variance=False, rngs=rngs
-    )
+    # With Flax's one-pass variance: XLA's GPU compiler spends minutes on two passes over pixels.
+    return nnx.LayerNorm(width, epsilon=epsilon, dtype=jnp.float32, rngs=rngs)
 
 
 def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
