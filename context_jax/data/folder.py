@@ -17,7 +17,6 @@ _FOLDER_NAMES = {
     "mask": ("mask", "masks", "seg"),
 }
 
-
 Files = dict[str, dict[str, Path]]  # For "image" and each label: the file of each stem.
 
 

@@ -123,6 +123,5 @@ def _score(
     everyone, cases = hosts.gather((trials, cases.kept)), report.Cases()
     cases.add([case for _, kept in everyone for case in kept])
     by_trial = zip(*(trials for trials, _ in everyone), strict=True)
-    return [
-        sorted(itertools.chain(*shares), key=lambda each: each.name) for shares in by_trial
-    ], cases
+    whole = [sorted(itertools.chain(*shares), key=lambda each: each.name) for shares in by_trial]
+    return whole, cases
