@@ -3,8 +3,9 @@ BIN := .venv/bin
 
 .PHONY: demo test lint
 
+# XLA maps fresh memory for each step on a CPU; with glibc, huge pages make that far cheaper.
 demo: .venv/installed
-	$(BIN)/python -m context_jax.train --config=configs/demo.py
+	GLIBC_TUNABLES=glibc.malloc.hugetlb=1 $(BIN)/python -m context_jax.train --config=configs/demo.py
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal

@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
     config.data.augment.update(min_area=1.0, max_aspect=1.0, jitter=0.0)
 
     config.batch_size = 8
-    config.schedule.steps = 500
+    config.schedule.steps = 400
     config.optimizer.update(learning_rate=3e-3, beta2=0.95, weight_decay=0.01)
     config.loss.erased_weight = 1.0
     config.report.update(validate_every=100, validation_examples=32, checkpoint_every=100)
