@@ -250,3 +250,12 @@ def test_other_methods_may_ignore_exif_and_write_probabilities(evaluate, prepare
     miniatures.write(tmp_path / "theirs/mask/img651.png", miniatures.GREY)
     result, lines = evaluate(prepared / "totaltext", f"--predictions={tmp_path / 'theirs'}")
     assert (result["dataset"], [line["fgiou"] for line in lines]) == ("totaltext:test", [0, 100])
+
+
+def test_upright_predictions_for_a_rotated_tiff_stay_upright(evaluate, tmp_path):
+    upright = np.rot90(miniatures.GREY, -1)
+    Image.fromarray(miniatures.GREY).save(file := tmp_path / "a.tif", tiffinfo={274: 6})
+    miniatures.write(tmp_path / "set/image/a.tif", file.read_bytes())
+    for folder in ("set", "theirs"):
+        miniatures.write(tmp_path / folder / "mask/a.png", upright)
+    assert evaluate(tmp_path / "set", f"--predictions={tmp_path / 'theirs'}")[0]["fgiou"] == 100

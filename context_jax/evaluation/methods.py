@@ -1,6 +1,5 @@
 """What is being scored: a predictor, or the files that any method wrote."""
 
-import io
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -77,13 +76,16 @@ class PredictionFolder:
     def __call__(self, source: Source, indices: Sequence[int]) -> Iterator[Outcome]:
         def load(index: int) -> Outcome:
             name = source.example_name(index)
-            image = source.record(index).image if isinstance(source, StoredSource) else None
+            # Decoded, since only then has Pillow turned a TIFF and dropped its orientation.
+            image = None
+            if isinstance(source, StoredSource):
+                image = open_picture(source.record(index).image)
             erased, mask = (self._read(label, name, image) for label in LABELS)
             return Outcome(name, source[index], Prediction(erased, mask))
 
         return in_threads(load, indices)
 
-    def _read(self, label: Label, name: str, image: File | None) -> Image.Image | None:
+    def _read(self, label: Label, name: str, image: Image.Image | None) -> Image.Image | None:
         if (path := self._files.get(label, {}).get(name)) is None:
             return None
         file = File(str(path), read_bytes(path))
@@ -94,6 +96,5 @@ class PredictionFolder:
             picture = decode_mask(stored, LabelFormat("128-255" if is_soft else "white"))
         turn = images.orientation(stored)
         if image:  # Some methods ignore EXIF, which shows in the proportions of what they write.
-            header = images.open_header(io.BytesIO(image.content), image.name)
-            turn = label_orientation(stored, file.name, header, LabelFormat(orientation="upright"))
+            turn = label_orientation(stored, file.name, image, LabelFormat(orientation="upright"))
         return images.turn_upright(picture, turn)
