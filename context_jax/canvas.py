@@ -44,7 +44,7 @@ def compose(
         grid[row, :, 0] = np.asarray(triplet.image)
         for column, label in enumerate(columns):
             panel = getattr(triplet, label)
-            if panel is None or label not in (*cfg.outputs, cfg.given):
+            if panel is None or label not in cfg.reads:
                 continue
             if label == "mask":
                 panel = panel.point(_WHITE_TEXT).convert("RGB")

@@ -145,6 +145,11 @@ class ModelConfig(Section):
         return self.tap_blocks or tuple(self.depth * quarter // 4 - 1 for quarter in (1, 2, 3, 4))
 
     @property
+    def reads(self) -> frozenset[Label]:
+        """The labels that the model is shown; the panels of any other stay hidden."""
+        return frozenset(label for label in LABELS if label in (*self.outputs, self.given))
+
+    @property
     def grid(self) -> tuple[int, int]:
         """Rows and columns of tokens in one stream."""
         return 2 * self.size // self.patch, self.size // self.patch

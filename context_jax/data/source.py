@@ -1,9 +1,7 @@
 """A data set as random access to triplets."""
 
 import abc
-import concurrent.futures
 import io
-import os
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -15,6 +13,7 @@ from context_jax.data.mask_checks import describe_values
 from context_jax.data.records import Notes, Record, decode, open_picture
 from context_jax.errors import InputError, listing
 from context_jax.images import TEXT, Triplet, open_header, open_image, orientation, turn_upright
+from context_jax.streams import in_threads
 
 # A data set that fits in this much memory is decoded only once.
 _CACHE_BYTES = 2**30
@@ -115,9 +114,8 @@ def check_each(
             return str(error)
         return None
 
-    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = tqdm(pool.map(problem, items), f"Checking {name}", len(items), False, delay=2)
-        problems = [*known, *filter(None, results)]
+    results = tqdm(in_threads(problem, items), f"Checking {name}", len(items), False, delay=2)
+    problems = [*known, *filter(None, results)]
     if len(problems) == 1:
         raise InputError(problems[0])
     if problems:

@@ -12,6 +12,7 @@ from context_jax.images import IGNORED, LUMA, TEXT
 
 Rgb = UInt8[np.ndarray, "h w 3"]
 
+REMOVAL = ("psnr", "mssim", "mse", "age", "peps", "pceps", "fid")  # In the paper's order.
 EXACT_PSNR = 100.0  # The score of an exact match, whose PSNR is infinite.
 
 

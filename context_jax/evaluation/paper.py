@@ -1,5 +1,7 @@
 """The paper's test splits, and the figures that it reports with random demonstrations."""
 
+from context_jax.evaluation.metrics import REMOVAL
+
 SPLITS = {
     "hiertext": "validation",
     "totaltext": "test",
@@ -10,8 +12,6 @@ SPLITS = {
     "clwd": "test",
     "prompttext": "test",
 }
-
-_REMOVAL = ("psnr", "mssim", "mse", "age", "peps", "pceps", "fid")
 
 # ConText: tables 1, 4 and 9. ConTextV: tables 2, 3, 4 and 13.
 FIGURES: dict[str, dict[str, dict[str, float]]] = {
@@ -25,12 +25,12 @@ FIGURES: dict[str, dict[str, dict[str, float]]] = {
     "scut_enstext": {
         "ConText": {"psnr": 37.67, "fid": 12.87},
         "ConTextV": dict(
-            zip(_REMOVAL, (40.83, 98.76, 0.03, 0.76, 0.0053, 0.0029, 11.63), strict=True)
+            zip(REMOVAL, (40.83, 98.76, 0.03, 0.76, 0.0053, 0.0029, 11.63), strict=True)
         ),
     },
     "scut_syn": {
         "ConText": {"psnr": 37.93, "fid": 13.91},
-        "ConTextV": dict(zip(_REMOVAL, (38.30, 98.30, 0.07, 0.99, 0.0049, 0.0032), strict=False)),
+        "ConTextV": dict(zip(REMOVAL, (38.30, 98.30, 0.07, 0.99, 0.0049, 0.0032), strict=False)),
     },
     "clwd": {"ConText": {"psnr": 40.73, "fgiou": 82.16}},
     "prompttext": {

@@ -16,8 +16,7 @@ from context_jax.evaluation.methods import Outcome
 from context_jax.evaluation.scoring import Scored, summarize
 from context_jax.files import replacing
 
-_REMOVAL = ("psnr", "mssim", "mse", "age", "peps", "pceps", "fid")
-_SCORES = ("fgiou", "fscore", "fscore_per_image", *_REMOVAL, "input_psnr")
+_SCORES = ("fgiou", "fscore", "fscore_per_image", *metrics.REMOVAL, "input_psnr")
 _CASES = 6  # On each of the two sheets.
 
 
@@ -75,7 +74,9 @@ def write_scores(folder: Path, trials: Sequence[Sequence[Scored]], about: dict[s
     origins = (origin for examples in trials for each in examples for origin in each.demonstrations)
     counts = dict(collections.Counter(origins))
     saw_labels = GROUND_TRUTH in counts or bool(about.get("given"))
-    tainted = _SCORES[:-1] if saw_labels else _REMOVAL if about["protocol"] == "official" else ()
+    tainted = (
+        _SCORES[:-1] if saw_labels else metrics.REMOVAL if about["protocol"] == "official" else ()
+    )
     result = {
         **{name: float(np.mean(values[name])) if name in values else None for name in _SCORES},
         "spread": {name: float(np.std(each)) for name, each in values.items()},
@@ -103,12 +104,12 @@ def table(result: Mapping[str, Any], published: Mapping[str, Mapping[str, float]
         digits = 4 if name in ("fscore", "fscore_per_image", "mse", "peps", "pceps") else 2
         ours = f"{result[name]:.{digits}f}{'*' * (name in marked)}"
         ours += f" +- {result['spread'][name]:.{digits}f}" * (trials > 1)
-        star = "*" * (name in _REMOVAL)
+        star = "*" * (name in metrics.REMOVAL)
         theirs = [
             f"{figures[name]}{star}" if name in figures else "" for figures in published.values()
         ]
         lines.append((f"{name:<17}{ours:>22}" + "".join(f"{x:>18}" for x in theirs)).rstrip())
-    has_removal = any(result[name] is not None for name in _REMOVAL)
+    has_removal = any(result[name] is not None for name in metrics.REMOVAL)
     if has_removal and (published or result["protocol"] == "official"):
         lines.append(
             "* By the official protocol (presumably, for the paper), which pastes the erased label "

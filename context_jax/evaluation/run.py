@@ -19,7 +19,6 @@ from context_jax.evaluation.demonstrations import FixedExamples, RandomExamples,
 from context_jax.evaluation.methods import Method, PredictionFolder, from_predictor
 from context_jax.evaluation.scoring import OfficialProtocol, Scored, Scorer
 from context_jax.inference.predictor import Predictor
-from context_jax.streams import in_threads
 
 
 def evaluate(cfg: EvaluateConfig, output: Path) -> None:
@@ -113,7 +112,7 @@ def _score(
     with tqdm(desc="Scoring", total=len(mine) * len(methods), disable=mine.start > 0) as progress:
         for method in methods:
             examples = []
-            for outcome, scored in in_threads(lambda x: (x, scorer(x)), method(source, mine)):
+            for outcome, scored in scorer.each(method(source, mine)):
                 examples.append(scored)
                 if not trials:
                     cases.offer(outcome, scored, mark="*" if scorer.official else "")

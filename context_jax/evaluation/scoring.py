@@ -1,7 +1,7 @@
 """Scores outcomes one by one, and sums them up."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from context_jax.evaluation import metrics
 from context_jax.evaluation.methods import Outcome
 from context_jax.evaluation.metrics import Overlap
 from context_jax.inference.predictor import dilate
+from context_jax.streams import in_threads
 
 Features = Float[np.ndarray, " d"]
 
@@ -55,6 +56,10 @@ class OfficialProtocol(NamedTuple):
 class Scorer:
     official: OfficialProtocol | None = None
     fid_features: Callable[[Image.Image], Features] | None = None
+
+    def each(self, outcomes: Iterable[Outcome]) -> Iterator[tuple[Outcome, Scored]]:
+        """Scores in threads, while the device works on what follows."""
+        return in_threads(lambda outcome: (outcome, self(outcome)), outcomes)
 
     def __call__(self, outcome: Outcome) -> Scored:
         """Scores the pixels that a user would get, at each label's size."""

@@ -16,7 +16,7 @@ from PIL import Image
 from scipy import ndimage
 
 from context_jax import images, modes, sharding
-from context_jax.config import DEFAULT_CHECKPOINT, LABELS, LabelFormat, PredictConfig
+from context_jax.config import DEFAULT_CHECKPOINT, LabelFormat, PredictConfig
 from context_jax.errors import InputError
 from context_jax.images import Triplet
 from context_jax.inference import demonstrations as demos
@@ -64,7 +64,7 @@ class Predictor:
         """`weights` are already on the devices of `mesh`. Most callers want `load`."""
         self._model, self._cfg, self._memory_remedy = weights.config, cfg, memory_remedy
         self.outputs, self.given = weights.config.outputs, weights.config.given
-        self.reads = frozenset(label for label in LABELS if label in (*self.outputs, self.given))
+        self.reads = weights.config.reads
         self.size = cfg.panel_size(weights.config)
         self.demonstrations, self._panels = demonstrations, self._as_panels(demonstrations)
         tokens = 2 * (self.size // self._model.patch) ** 2 * max(len(demonstrations), 1)

@@ -10,7 +10,6 @@ from context_jax.evaluation.demonstrations import RandomExamples
 from context_jax.evaluation.methods import from_predictor
 from context_jax.evaluation.scoring import Scorer, summarize
 from context_jax.inference.predictor import Predictor
-from context_jax.streams import in_threads
 from context_jax.training.inputs import Inputs
 
 _SHOWN = 6
@@ -26,8 +25,8 @@ def validate(predictor: Predictor, inputs: Inputs, limit: int | None) -> Validat
     training = list(inputs.training.values())
     source, limit = (inputs.validation, limit) if inputs.validation else (training[0], 2)
     method = from_predictor(predictor, RandomExamples(training, predictor.reads, predictor.size))
-    indices, scorer = range(len(source))[:limit], Scorer()
-    results = in_threads(lambda outcome: (outcome, scorer(outcome)), method(source, indices))
+    indices = range(len(source))[:limit]
+    results = Scorer().each(method(source, indices))
     examples, rows = [], []
     for outcome, scored in tqdm(results, "Scoring", len(indices), leave=False, delay=2):
         examples.append(scored)
