@@ -119,8 +119,8 @@ class ModelConfig(Section):
     context_drop_path: float = _within(0.3, 0, 0.9)
 
     dtype: Literal["bfloat16", "float32"] = "bfloat16"
-    attention: Literal["auto", "xla", "gpu", "tpu"] = "auto"
-    remat: bool = True
+    attention: Literal["auto", "xla", "gpu", "tpu", "dense"] = "auto"
+    remat: bool = False
 
     @property
     def fuse_after(self) -> int:
@@ -148,6 +148,11 @@ class ModelConfig(Section):
     def reads(self) -> frozenset[Label]:
         """The labels that the model is shown; the panels of any other stay hidden."""
         return frozenset(label for label in LABELS if label in (*self.outputs, self.given))
+
+    @property
+    def columns(self) -> int:
+        """The image's, and one for each label or for the baseline's only one."""
+        return 2 if self.fusion == "baseline" else 3
 
     @property
     def grid(self) -> tuple[int, int]:

@@ -43,6 +43,10 @@ def list_files(folder: Path, with_sidecars: bool = False) -> list[Path]:
         raise InputError(f"{error.filename} cannot be listed: {error.strerror}.") from error
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "context_jax"
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()

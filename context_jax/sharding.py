@@ -29,6 +29,10 @@ def local_mesh() -> Mesh:
     return Mesh(np.reshape(jax.local_devices(), (-1, 1)), AXES)
 
 
+def platform(mesh: Mesh | AbstractMesh) -> str:
+    return mesh.abstract_mesh.abstract_device.platform
+
+
 def state_shardings(state: Any, mesh: Mesh | AbstractMesh, min_size: int) -> Any:
     """Splits each array of at least `min_size` elements along its longest divisible axis."""
 
@@ -47,8 +51,7 @@ def default_device_batch(mesh: Mesh | AbstractMesh, tokens: int) -> int:
 
     A CPU takes half as many. It gains nothing from more, and holds even bfloat16 in 32 bits.
     """
-    is_cpu = mesh.abstract_mesh.abstract_device.platform == "cpu"
-    return max((2048 if is_cpu else 4096) // tokens, 1)
+    return max((2048 if platform(mesh) == "cpu" else 4096) // tokens, 1)
 
 
 def global_batch(local: Tree, mesh: Mesh) -> Tree:
@@ -66,20 +69,20 @@ def explain_out_of_memory(remedy: str) -> Iterator[None]:
         raise InputError(f"The device ran out of memory. {remedy}") from error
 
 
-def _is_sharded() -> bool:
+def is_sharded() -> bool:
     mesh = jax.sharding.get_abstract_mesh()
     return mesh.axis_names == AXES and mesh.size > 1
 
 
-def by_example(activations: Tree) -> Tree:
+def by_example(activations: Tree, axis: int = 0) -> Tree:
     """Keeps activations split by example, so that XLA moves the weights to them."""
-    if not _is_sharded():
+    if not is_sharded():
         return activations
-    return jax.lax.with_sharding_constraint(activations, BY_EXAMPLE)
+    return jax.lax.with_sharding_constraint(activations, PartitionSpec(*[None] * axis, AXES))
 
 
 def per_device(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """Runs `function` on each device's own examples: XLA cannot partition kernels or loops."""
-    if not _is_sharded():
+    if not is_sharded():
         return function
     return jax.shard_map(function, in_specs=BY_EXAMPLE, out_specs=BY_EXAMPLE, check_vma=False)

@@ -16,6 +16,7 @@ from context_jax.kernels.attention import attention, choose_backend, relative_bi
 BACKENDS = {
     "xla": {"backend": "xla"},
     "xla-small-chunks": {"backend": "xla", "chunk": 1000},
+    "dense": {"backend": "dense"},
     "gpu": {"backend": "gpu", "interpret": True},
     "tpu": {"backend": "tpu", "interpret": True},
 }

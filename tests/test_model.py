@@ -128,7 +128,7 @@ def test_demonstrations_of_different_queries_are_kept_apart():
 
 @pytest.mark.parametrize("size", [4, 12, 20])
 def test_prediction_is_the_query_row_of_the_training_pass(monkeypatch, size):
-    monkeypatch.setattr(decoder, "_BAND_FEATURES", 2 * size * 4)
+    monkeypatch.setattr(decoder, "_CPU_BAND", 2 * size * 4)
     model, batch = tiny_model(), grids(2, size)
     whole = nnx.jit(type(model).__call__)(model, batch, hide_query(batch, 4))
     for label, panel in predict(model, batch).items():

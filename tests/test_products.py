@@ -20,17 +20,19 @@ def plain_conv(x, kernel):
     "ours, plain, shapes, dtype, tolerance",
     [
         (products.conv3x3, plain_conv, [(2, 7, 6, 4), (3, 3, 4, 5)], jnp.float32, 1e-6),
-        (products.conv3x3, plain_conv, [(2, 7, 6, 4), (3, 3, 4, 5)], jnp.bfloat16, 2**-8),
-        (products.dense, jnp.matmul, [(2, 3, 7, 4), (4, 5)], jnp.bfloat16, 2**-8),
+        (products.conv3x3, plain_conv, [(2, 7, 6, 4), (3, 3, 4, 5)], jnp.bfloat16, 1e-6),
+        (products.dense, jnp.matmul, [(2, 3, 7, 4), (4, 5)], jnp.bfloat16, 1e-6),
+        (products.dense, jnp.matmul, [(3, 7, 256), (256, 512)], jnp.bfloat16, 1e-6),
+        (products.dense, jnp.matmul, [(3, 7, 256), (256, 512)], jnp.float32, 1e-6),
     ],
 )
 def test_outputs_and_gradients(ours, plain, shapes, dtype, tolerance):
+    """The inputs are exact in `dtype`, so nothing may be lost."""
     rng = np.random.default_rng(0)
-    inputs = [jnp.asarray(rng.normal(size=shape), dtype) for shape in shapes]
-    got, pullback = jax.vjp(ours, *inputs)
-    want, plain_pullback = jax.vjp(plain, *(x.astype(jnp.float32) for x in inputs))
-    cotangent = jnp.asarray(rng.normal(size=want.shape), dtype)
-    expected = want, *plain_pullback(cotangent.astype(jnp.float32))
+    inputs = [jnp.asarray(rng.normal(size=shape), dtype).astype(jnp.float32) for shape in shapes]
+    got, pullback = jax.vjp(lambda *xs: ours(*xs, dtype), *inputs)
+    want, plain_pullback = jax.vjp(plain, *inputs)
+    cotangent = jnp.asarray(rng.normal(size=want.shape), dtype).astype(jnp.float32)
+    expected = want, *plain_pullback(cotangent)
     for actual, wanted in zip((got, *pullback(cotangent)), expected, strict=True):
-        assert actual.dtype == dtype
         assert_close(actual, wanted, tolerance)

@@ -24,8 +24,8 @@ def attention(
 ) -> Float[Array, "b n heads d"]:
     """softmax(q.k / sqrt(d) + bias) v, with a float32 softmax and memory linear in the tokens.
 
-    With a bias, the keys are a grid in row-major order. `backend` is "auto", "xla", "gpu" or
-    "tpu", and `options` go to that module's `attend`.
+    With a bias, the keys are a grid in row-major order. `backend` is "auto" or the name of a
+    module here, and `options` go to that module's `attend`.
     """
     if backend == "auto":
         backend = choose_backend(q.dtype)
@@ -47,7 +47,11 @@ def relative_bias(
 
     rows, cols = by_offset(row_table), by_offset(col_table)
     grid = q.reshape(len(q), len(rows), len(cols), *q.shape[2:])
-    einsum = functools.partial(jnp.einsum, precision=precision_for(q.dtype))
+    # As for any product on a CPU, a float32 result is the fast one.
+    wide = jnp.float32 if target_platform() == "cpu" else None
+    einsum = functools.partial(
+        jnp.einsum, precision=precision_for(q.dtype), preferred_element_type=wide
+    )
     return Bias(
         einsum("byxhd,ykd->byxhk", grid, rows).reshape(*q.shape[:3], -1),
         einsum("byxhd,xkd->byxhk", grid, cols).reshape(*q.shape[:3], -1),

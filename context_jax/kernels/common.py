@@ -30,6 +30,16 @@ def precision_for(dtype: DTypeLike) -> jax.lax.Precision:
     return jax.lax.Precision.HIGHEST if dtype == jnp.float32 else jax.lax.Precision.DEFAULT
 
 
+def product(subscripts: str, a: Array, b: Array) -> Array:
+    """An einsum in the type of its operands, with a float32 result."""
+    options = {"precision": precision_for(a.dtype), "preferred_element_type": jnp.float32}
+    return jnp.einsum(subscripts, a, b, **options)
+
+
+def largest_divisor(n: int, most: int) -> int:
+    return next(d for d in range(max(min(most, n), 1), 0, -1) if n % d == 0)
+
+
 def pad_to_multiple(
     x: Shaped[Array, "..."], multiple: int, axis: int, value: float = 0
 ) -> Shaped[Array, "..."]:

@@ -1,4 +1,11 @@
-"""From tokens to pixels. One decoder serves both outputs."""
+"""From tokens to pixels. One decoder serves both outputs.
+
+Per-pixel features are the model's largest activations. They stay as the product that makes them
+lays them out, patch by patch, and become an image only one band of token rows at a time.
+"""
+
+from collections.abc import Callable
+from typing import TypeVar
 
 import einops
 import jax
@@ -9,34 +16,42 @@ from jaxtyping import Array, Float
 from context_jax import sharding
 from context_jax.config import ModelConfig
 from context_jax.kernels import products
-from context_jax.kernels.common import precision_for
-from context_jax.model.layers import gelu, layer_norm, linear
+from context_jax.kernels.common import largest_divisor, precision_for, target_platform
+from context_jax.model.layers import Linear, gelu, layer_norm
 
-# Per-pixel features are the model's largest activations, so heads take this many at a time.
-_BAND_FEATURES = 2**23
+# Features in a band of one stream: few enough for a CPU's cache, or enough for an accelerator.
+_CPU_BAND = 2**21
+_ACCELERATOR_BAND = 2**24
+
+Patches = Float[Array, "bands b streams y x p q c"]
+Tree = TypeVar("Tree")
 
 
 class PixelFeatures(nnx.Module):
     """Expands each token's tapped activations into a patch of per-pixel features."""
 
     def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
-        self.patch = cfg.patch
+        self.patch, self.channels = cfg.patch, cfg.decoder_width
         self.norm = layer_norm(cfg.width, rngs=rngs)
-        self.expand = linear(
+        self.expand = Linear(
             cfg, len(cfg.taps) * cfg.width, cfg.patch**2 * cfg.decoder_width, rngs=rngs
         )
 
-    def __call__(
-        self, tapped: Float[Array, "taps b streams n d"], cols: int
-    ) -> Float[Array, "b streams height width c"]:
-        tokens = einops.rearrange(self.norm(tapped), "taps b s n d -> b s n (taps d)")
-        return einops.rearrange(
-            sharding.by_example(self.expand(tokens)),
-            "b s (y x) (p q c) -> b s (y p) (x q) c",
-            x=cols,
-            p=self.patch,
-            q=self.patch,
-        )
+    def __call__(self, tapped: Float[Array, "taps b streams n d"], cols: int) -> Patches:
+        most = _CPU_BAND if target_platform() == "cpu" else _ACCELERATOR_BAND
+        rows = largest_divisor(tapped.shape[3] // cols, most // (cols * self.expand.outputs))
+        pattern = "taps b s (bands y x) d -> bands b s y x (taps d)"
+        features = self.expand(einops.rearrange(self.norm(tapped), pattern, y=rows, x=cols))
+        features = sharding.by_example(features, axis=1)
+        return features.reshape(*features.shape[:-1], self.patch, self.patch, self.channels)
+
+    def bottom_row(
+        self, tapped: Float[Array, "taps b streams x d"]
+    ) -> Float[Array, "b streams x q c"]:
+        """Only the last row of pixels of a row of tokens."""
+        tokens = einops.rearrange(self.norm(tapped), "taps b s x d -> b s x (taps d)")
+        row = self.expand(tokens, outputs=slice(-self.patch * self.channels, None))
+        return row.reshape(*row.shape[:-1], self.patch, self.channels)
 
 
 class PixelHead(nnx.Module):
@@ -44,17 +59,8 @@ class PixelHead(nnx.Module):
 
     def __init__(self, cfg: ModelConfig, channels: int, *, rngs: nnx.Rngs) -> None:
         width, dtype = cfg.decoder_width, jnp.dtype(cfg.dtype)
-        self.remat = cfg.remat
-        self.mix = nnx.Conv(
-            width,
-            width,
-            (3, 3),
-            padding=products.PADDING,
-            conv_general_dilated=products.conv3x3,
-            dtype=dtype,
-            precision=precision_for(dtype),
-            rngs=rngs,
-        )
+        self.dtype = dtype
+        self.mix = nnx.Conv(width, width, (3, 3), rngs=rngs)  # Only its parameters are used.
         self.norm = layer_norm(width, rngs=rngs)
         self.project = nnx.Linear(
             width,
@@ -66,25 +72,50 @@ class PixelHead(nnx.Module):
         )
 
     def __call__(
-        self,
-        features: Float[Array, "b height width c"],
-        row_above: Float[Array, "b 1 width c"] | None = None,
-    ) -> Float[Array, "b height width channels"]:
-        """`row_above` is the image row before `features`, if they do not start at the top."""
-        _, height, width, channels = features.shape
-        most = max(_BAND_FEATURES // (width * channels), 1)
-        rows = max(n for n in range(1, most + 1) if height % n == 0)
-        bands = einops.rearrange(features, "b (bands y) x c -> bands b y x c", y=rows)
-        zeros = jnp.zeros_like(bands[:1, :, :1])
-        top = zeros if row_above is None else row_above[None]
-        above = jnp.concatenate([top, bands[:-1, :, -1:]])
-        below = jnp.concatenate([bands[1:, :, :1], zeros])
+        self, band: Float[Array, "*b rows width c"]
+    ) -> Float[Array, "*b height width channels"]:
+        mixed = products.conv3x3(jax.lax.collapse(band, 0, -3), self.mix.kernel[...], self.dtype)
+        pixels = self.project(gelu(self.norm(mixed + self.mix.bias[...])))
+        return pixels.reshape(*band.shape[:-3], *pixels.shape[1:])
 
-        def decode_band(parts: tuple[Array, Array, Array]) -> Array:
-            band = sharding.by_example(jnp.concatenate(parts, axis=1))
-            return self.project(gelu(self.norm(self.mix(band))))
 
-        if self.remat:
-            decode_band = jax.checkpoint(decode_band, prevent_cse=False)
-        decoded = jax.lax.map(decode_band, (above, bands, below))
-        return einops.rearrange(decoded, "bands b y x c -> b (bands y) x c")
+def decode(
+    heads: Callable[[Float[Array, "b streams rows width c"]], Tree],
+    patches: Patches,
+    row_above: Float[Array, "b streams x q c"] | None = None,
+) -> Tree:
+    """Joins what `heads` give for each band, which they get with a row above and a row below.
+
+    `row_above` is the pixel row before `patches`, if they do not start at the top.
+    """
+    patches, tops, bottoms = _with_edges(patches)
+    zeros = jnp.zeros_like(tops[:1])
+    above = jnp.concatenate([zeros if row_above is None else row_above[None], bottoms[:-1]])
+    below = jnp.concatenate([tops[1:], zeros])
+
+    def decode_band(parts: tuple[Array, Array, Array]) -> Tree:
+        above, below = (einops.rearrange(row, "b s x q c -> b s 1 (x q) c") for row in parts[::2])
+        band = einops.rearrange(parts[1], "b s y x p q c -> b s (y p) (x q) c")
+        return heads(sharding.by_example(jnp.concatenate([above, band, below], axis=2)))
+
+    # Keeping a band's activations for the backward pass costs more than making them again.
+    decoded = jax.lax.map(jax.checkpoint(decode_band, prevent_cse=False), (above, patches, below))
+    return jax.tree.map(lambda x: einops.rearrange(x, "bands b y x c -> b (bands y) x c"), decoded)
+
+
+@jax.custom_vjp  # Autodiff would pad the gradient of each edge to the size of all the features.
+def _with_edges(patches: Patches) -> tuple[Patches, Array, Array]:
+    """With the first and the last pixel row of each band."""
+    return patches, patches[:, :, :, 0, :, 0], patches[:, :, :, -1, :, -1]
+
+
+def _add_edges(_: None, gradients: tuple[Patches, Array, Array]) -> tuple[Patches]:
+    total, *edges = gradients
+    for edge, y, p in zip(edges, (0, total.shape[3] - 1), (0, total.shape[5] - 1), strict=True):
+        corner, edge = (0, 0, 0, y, 0, p, 0, 0), jnp.expand_dims(edge, (3, 5))
+        edge += jax.lax.dynamic_slice(total, corner, edge.shape)
+        total = jax.lax.dynamic_update_slice(total, edge, corner)
+    return (total,)
+
+
+_with_edges.defvjp(lambda patches: (_with_edges(patches), None), _add_edges)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, UInt8
 
 from context_jax import canvas
 from context_jax.config import ModelConfig
-from context_jax.model.layers import linear, small_normal
+from context_jax.model.layers import Linear, small_normal
 from context_jax.model.resize import resize_bicubic
 
 
@@ -17,7 +17,7 @@ class Embedding(nnx.Module):
             return nnx.Param(small_normal(rngs.params(), (*shape, cfg.width)))
 
         self.cfg = cfg
-        self.patches = linear(cfg, cfg.patch * cfg.patch * 3, cfg.width, rngs=rngs)
+        self.patches = Linear(cfg, cfg.patch * cfg.patch * 3, cfg.width, rngs=rngs)
         self.positions = learned(cfg.position_grid, cfg.position_grid)
         self.hidden_token = learned()
         self.type_token = learned()

@@ -9,13 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float
 
 from context_jax import sharding
 from context_jax.config import ModelConfig
+from context_jax.kernels import products
 from context_jax.kernels.attention import attention, relative_bias
-from context_jax.kernels.common import SAVED
-from context_jax.model.layers import ExampleKeys, Mlp, drop_path, fold_in, layer_norm, linear
+from context_jax.model.layers import (
+    PRODUCT,
+    ExampleKeys,
+    Linear,
+    Mlp,
+    drop_path,
+    fold_in,
+    layer_norm,
+    recomputed,
+)
 from context_jax.model.resize import resize_linear
 
 
@@ -36,16 +46,18 @@ def share_query(x: Float[Array, "grids *streams n d"], shots: int) -> Array:
 class SelfAttention(nnx.Module):
     def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
         self.cfg = cfg
-        self.qkv = linear(cfg, cfg.width, 3 * cfg.width, rngs=rngs)
-        self.out = linear(cfg, cfg.width, cfg.width, rngs=rngs)
+        self.qkv = Linear(cfg, cfg.width, 3 * cfg.width, rngs=rngs)
+        self.out = Linear(cfg, cfg.width, cfg.width, rngs=rngs)
         rows, cols = cfg.grid
         self.row_table = nnx.Param(jnp.zeros((2 * rows - 1, cfg.width // cfg.heads)))
         self.col_table = nnx.Param(jnp.zeros((2 * cols - 1, cfg.width // cfg.heads)))
 
     def __call__(self, x: Float[Array, "b streams n d"]) -> Float[Array, "b streams n d"]:
+        qkv = products.by_tokens(self.qkv, x, widest=self.qkv.outputs)
+        qkv = checkpoint_name(qkv, PRODUCT).astype(self.cfg.dtype)
         q, k, v = (
             einops.rearrange(part, "b s n (h d) -> (b s) n h d", h=self.cfg.heads)
-            for part in jnp.split(self.qkv(x), 3, axis=-1)
+            for part in jnp.split(qkv, 3, axis=-1)
         )
         rows, cols = _token_grid(x.shape[2])
         bias = relative_bias(
@@ -53,7 +65,8 @@ class SelfAttention(nnx.Module):
             resize_linear(self.row_table[...], 2 * rows - 1),
             resize_linear(self.col_table[...], 2 * cols - 1),
         )
-        return self.out(attention(q, k, v, bias, backend=self.cfg.attention).reshape(x.shape))
+        attended = attention(q, k, v, bias, backend=self.cfg.attention)
+        return checkpoint_name(self.out(attended.reshape(x.shape)), PRODUCT)
 
 
 class Block(nnx.Module):
@@ -102,22 +115,18 @@ class Encoder(nnx.Module):
         def run_block(params: Any, x: Array, index: Array) -> Array:
             drop_rate = cfg.drop_path * index / (cfg.depth - 1)
             block_keys = fold_in(keys, index) if cfg.drop_path else None
-            block = nnx.merge(graph, params)
+            block = nnx.merge(graph, products.from_bits(params))
             return block(x, drop_rate, block_keys, index >= cfg.ensemble_from, shots)
-
-        if cfg.remat:
-            policy = jax.checkpoint_policies.save_only_these_names(SAVED)
-            run_block = jax.checkpoint(run_block, policy=policy, prevent_cse=False)
 
         def step(carry: tuple[Array, Array], layer: tuple) -> tuple[tuple[Array, Array], None]:
             (x, tapped), (params, index, slot) = carry, layer
-            x = run_block(params, x, index)
+            x = recomputed(run_block, cfg)(params, x, index)
             return (x, jax.lax.dynamic_update_index_in_dim(tapped, x, slot, 0)), None
 
         # Each block writes to the slot of the next tap, so a tap's own block writes there last.
         indices = np.array(self.indices)
         start = x, jnp.broadcast_to(x, (len(taps), *x.shape))
         (_, tapped), _ = jax.lax.scan(
-            step, start, (stacked, indices, np.searchsorted(taps, indices))
+            step, start, (products.as_bits(stacked), indices, np.searchsorted(taps, indices))
         )
         return tapped

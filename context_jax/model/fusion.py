@@ -10,12 +10,12 @@ from context_jax.kernels.attention import attention
 from context_jax.model.encoder import share_query
 from context_jax.model.layers import (
     ExampleKeys,
+    Linear,
     Mlp,
     drop_path,
     dropout,
     fold_in,
     layer_norm,
-    linear,
 )
 
 _EPSILON = 1e-5  # PyTorch's default, which the aggregation alone was left with.
@@ -28,10 +28,10 @@ class Aggregation(nnx.Module):
         self.cfg = cfg
         self.query_norm = layer_norm(cfg.width, _EPSILON, rngs=rngs)
         self.context_norm = layer_norm(cfg.width, _EPSILON, rngs=rngs)
-        self.query = linear(cfg, cfg.width, cfg.width, use_bias=False, rngs=rngs)
-        self.key = linear(cfg, cfg.width, cfg.width, use_bias=False, rngs=rngs)
-        self.value = linear(cfg, cfg.width, cfg.width, use_bias=False, rngs=rngs)
-        self.out = linear(cfg, cfg.width, cfg.width, rngs=rngs)
+        self.query = Linear(cfg, cfg.width, cfg.width, use_bias=False, rngs=rngs)
+        self.key = Linear(cfg, cfg.width, cfg.width, use_bias=False, rngs=rngs)
+        self.value = Linear(cfg, cfg.width, cfg.width, use_bias=False, rngs=rngs)
+        self.out = Linear(cfg, cfg.width, cfg.width, rngs=rngs)
         self.mlp_norm = layer_norm(cfg.width, _EPSILON, rngs=rngs)
         self.mlp = Mlp(cfg, rngs=rngs)
 
@@ -46,7 +46,7 @@ class Aggregation(nnx.Module):
         # With rows as batch entries, one unmasked attention serves both rows and all outputs.
         def by_row(x: Float[Array, "b s n d"]) -> Float[Array, "rows tokens heads c"]:
             pattern = "b s (row t) (h c) -> (b row) (s t) h c"
-            return einops.rearrange(x, pattern, row=2, h=cfg.context_heads)
+            return einops.rearrange(x, pattern, row=2, h=cfg.context_heads).astype(cfg.dtype)
 
         context = jnp.roll(self.context_norm(streams), streams.shape[2] // 2, axis=2)
         q, k, v = self.query(self.query_norm(fused)), self.key(context), self.value(context)

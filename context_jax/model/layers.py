@@ -1,35 +1,47 @@
 """Small layers, and the precision policy: products in `cfg.dtype`, all else in float32."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Key
 
 from context_jax.config import ModelConfig
 from context_jax.kernels import products
-from context_jax.kernels.common import precision_for
+from context_jax.kernels.common import SAVED
 
 # One random key for each example, so that its dropout does not depend on how a batch is split.
 # None turns dropout off.
 ExampleKeys = Key[Array, " b"] | None
 
+# The name of those results of matrix products that the backward pass reads.
+PRODUCT = "product"
+
 small_normal = nnx.initializers.truncated_normal(0.02)
 
 
-def linear(
-    cfg: ModelConfig, inputs: int, outputs: int, *, use_bias: bool = True, rngs: nnx.Rngs
-) -> nnx.Linear:
-    dtype = jnp.dtype(cfg.dtype)
-    return nnx.Linear(
-        inputs,
-        outputs,
-        use_bias=use_bias,
-        dtype=dtype,
-        precision=precision_for(dtype),
-        kernel_init=small_normal,
-        dot_general=products.dense,
-        rngs=rngs,
-    )
+class Linear(nnx.Module):
+    def __init__(
+        self, cfg: ModelConfig, inputs: int, outputs: int, *, use_bias: bool = True, rngs: nnx.Rngs
+    ) -> None:
+        self.dtype, self.outputs = jnp.dtype(cfg.dtype), outputs
+        self.kernel = nnx.Param(small_normal(rngs.params(), (inputs, outputs)))
+        self.bias = nnx.Param(jnp.zeros(outputs)) if use_bias else None
+
+    def __call__(
+        self, x: Float[Array, "*tokens d"], outputs: slice = slice(None)
+    ) -> Float[Array, "*tokens out"]:
+        y = products.dense(x, self.kernel[:, outputs], self.dtype)
+        return y if self.bias is None else y + self.bias[outputs].astype(y.dtype)
+
+
+def recomputed(layers: Callable[..., Array], cfg: ModelConfig) -> Callable[..., Array]:
+    """The backward pass redoes the cheap steps of `layers`, and with `cfg.remat` their products."""
+    kept = [SAVED] if cfg.remat else [SAVED, PRODUCT]
+    policy = jax.checkpoint_policies.save_only_these_names(*kept)
+    return jax.checkpoint(layers, policy=policy, prevent_cse=False)
 
 
 def layer_norm(width: int, epsilon: float = 1e-6, *, rngs: nnx.Rngs) -> nnx.LayerNorm:
@@ -44,11 +56,14 @@ def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 class Mlp(nnx.Module):
     def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
-        self.up = linear(cfg, cfg.width, cfg.mlp_ratio * cfg.width, rngs=rngs)
-        self.down = linear(cfg, cfg.mlp_ratio * cfg.width, cfg.width, rngs=rngs)
+        self.up = Linear(cfg, cfg.width, cfg.mlp_ratio * cfg.width, rngs=rngs)
+        self.down = Linear(cfg, cfg.mlp_ratio * cfg.width, cfg.width, rngs=rngs)
 
     def __call__(self, x: Float[Array, "*tokens d"]) -> Float[Array, "*tokens d"]:
-        return self.down(gelu(self.up(x)))
+        def layers(x: Array) -> Array:
+            return self.down(gelu(checkpoint_name(self.up(x), PRODUCT)))
+
+        return products.by_tokens(layers, x, widest=self.up.outputs)
 
 
 def fold_in(keys: ExampleKeys, data: int | Array) -> ExampleKeys:

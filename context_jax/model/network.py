@@ -2,14 +2,14 @@
 
 from typing import Any, NamedTuple
 
-import einops
 import jax
+import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, UInt8
 
 from context_jax import sharding
 from context_jax.config import Label, ModelConfig
-from context_jax.model.decoder import PixelFeatures, PixelHead
+from context_jax.model.decoder import PixelFeatures, PixelHead, decode
 from context_jax.model.embedding import Embedding
 from context_jax.model.encoder import Encoder
 from context_jax.model.fusion import Fusion
@@ -46,10 +46,13 @@ class ConText(nnx.Module):
         keys: ExampleKeys = None,
     ) -> Reconstruction:
         """The training pass."""
-        features = self.features(self.encode(grid, hidden, keys), cols=hidden.shape[3])
-        has_classes = self.cfg.pixel_head and "mask" in self.cfg.outputs
-        logits = self.class_head(features[:, -1]) if has_classes else None
-        return Reconstruction(self._panels(features), logits)
+
+        def heads(band: Float[Array, "b outputs rows width c"]) -> Reconstruction:
+            has_classes = self.cfg.pixel_head and "mask" in self.cfg.outputs
+            logits = self.class_head(band[:, -1]) if has_classes else None
+            return Reconstruction(self._panels(band), logits)
+
+        return decode(heads, self.features(self.encode(grid, hidden, keys), cols=hidden.shape[3]))
 
     def predict(
         self,
@@ -57,12 +60,12 @@ class ConText(nnx.Module):
         hidden: Bool[Array, "b shots labels rows cols"],
     ) -> dict[Label, Float[Array, "b size size 3"]]:
         """The query row of each output, given one grid for each demonstration of each query."""
-        shots, cols, patch = grids.shape[1], hidden.shape[4], self.cfg.patch
+        shots, cols = grids.shape[1], hidden.shape[4]
         grids, hidden = (jax.lax.collapse(x, 0, 2) for x in (grids, hidden))
-        tapped = self.encode(grids, hidden, shots=shots)
+        demonstration, query = jnp.split(self.encode(grids, hidden, shots=shots)[:, ::shots], 2, 3)
         # Of the demonstration, the 3x3 convolution reads only the pixel row next to the query.
-        features = self.features(tapped[:, ::shots, :, (cols - 1) * cols :], cols)
-        return self._panels(features[:, :, patch:], features[:, :, patch - 1 : patch])
+        row_above = self.features.bottom_row(demonstration[:, :, :, -cols:])
+        return decode(self._panels, self.features(query, cols), row_above)
 
     def encode(
         self,
@@ -77,12 +80,9 @@ class ConText(nnx.Module):
         return self.late(sharding.by_example(fused), self.cfg.taps, keys, shots)
 
     def _panels(
-        self,
-        features: Float[Array, "b outputs height width c"],
-        row_above: Float[Array, "b outputs 1 width c"] | None = None,
+        self, band: Float[Array, "b outputs rows width c"]
     ) -> dict[Label, Float[Array, "b height width 3"]]:
-        merged = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), (features, row_above))
-        colors = einops.rearrange(self.color_head(*merged), "(b s) ... -> s b ...", b=len(features))
+        colors = self.color_head(band).swapaxes(0, 1)
         # The baseline's one stream stands for whichever task its demonstration shows.
         return {label: colors[i % len(colors)] for i, label in enumerate(self.cfg.outputs)}
 

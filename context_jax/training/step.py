@@ -13,7 +13,7 @@ from flax import traverse_util
 from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from jaxtyping import Array, Int
 
-from context_jax import sharding
+from context_jax import compilation, sharding
 from context_jax.config import Config
 from context_jax.data.batch import Batch
 from context_jax.errors import InputError
@@ -79,7 +79,7 @@ def make_train_step(
         updates, moments = optimizer.update(gradients, state.optimizer, state.params)
         updated = optax.tree.add_scale(state.params, -rate, updates), moments
         # One bad batch must not reach the weights, and through them the checkpoints.
-        is_finite = jnp.isfinite(loss) & jnp.isfinite(norm)
+        is_finite = jnp.isfinite(jnp.stack([loss, norm, rate])).all()
         params, moments = optax.tree.where(is_finite, updated, (state.params, state.optimizer))
         metrics = {f"loss_{name}": term for name, term in terms.items()}
         metrics |= {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
@@ -90,6 +90,7 @@ def make_train_step(
         in_shardings=(shardings, NamedSharding(mesh, sharding.BY_EXAMPLE)),
         out_shardings=(shardings, NamedSharding(mesh, jax.P())),
         donate_argnums=0,
+        compiler_options=compilation.training_options(sharding.platform(mesh)),
     )
 
 
