@@ -166,7 +166,7 @@ def test_painter_does_the_tasks_that_it_is_shown(ideal_model, tmp_path):
     "tensors", [golden_tensors(), golden_tensors(seggpt=True), painter_tensors()]
 )
 def test_each_layout_exports_as_itself(tensors):
-    weights, unused = from_pytorch(tensors)
+    weights, unused = from_pytorch(dict(tensors))
     assert export(weights).keys() == tensors.keys() - set(unused)
 
 

@@ -86,13 +86,14 @@ class _Layout(NamedTuple):
     from_torch: Callable[[np.ndarray], np.ndarray]
 
 
-def from_pytorch(tensors: Tensors, **settings: Any) -> tuple[Weights, list[str]]:
+def from_pytorch(tensors: dict[str, np.ndarray], **settings: Any) -> tuple[Weights, list[str]]:
     """The model that `tensors` hold, and the names of those that it has no use for.
 
-    `settings` are fields of `ModelConfig` that the tensors cannot tell.
+    This empties `tensors`, so that each is freed once it has been copied. `settings` are fields
+    of `ModelConfig` that the tensors cannot tell.
     """
     found_as = {_official_name(name): name for name in tensors}
-    official = {name: tensors[original] for name, original in found_as.items()}
+    official = {name: tensors.pop(original) for name, original in found_as.items()}
     cfg = _infer_config(official, **settings)
     if cfg.fusion == "baseline" and not any(name.startswith("type_token") for name in official):
         cfg = dataclasses.replace(

@@ -11,6 +11,7 @@ from etils import epath
 
 from context_jax.config import DEFAULT_CHECKPOINT
 from context_jax.errors import InputError
+from context_jax.files import cache_folder
 from context_jax.weights import store
 from context_jax.weights.pytorch import from_pytorch
 from context_jax.weights.store import Weights
@@ -83,7 +84,7 @@ def _cached(source: str) -> epath.Path:
     parts = source.removeprefix(_HUB).split("/")
     if len(parts) < 3 or {"", ".", ".."} & set(parts) or not source.lower().endswith(SUFFIXES):
         raise InputError(f"{source} must have the form hf://owner/repository/file.safetensors.")
-    root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "context_jax"
+    root = cache_folder()
     folder = root.joinpath(*parts).absolute()
     if not folder.exists():
         if not source.lower().endswith(".safetensors"):

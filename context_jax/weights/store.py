@@ -52,9 +52,19 @@ def save(weights: Weights, directory: str | os.PathLike[str]) -> None:
     path = unused(directory)
     if path.exists():
         path.rmdir()
+    # By default Orbax would hold two more copies: one to save from, and one compressed.
+    arrays = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
+        (jax.Array, ocp.type_handlers.ArrayHandler()),
+    )
+    handlers = ocp.handlers.create_default_handler_registry(
+        params=ocp.PyTreeCheckpointHandler(type_handler_registry=arrays, use_compression=False),
+        config=ocp.JsonCheckpointHandler(),
+    )
+    items = save_items(weights) | {"params": ocp.args.PyTreeSave(weights.params)}
     try:
-        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
-            checkpointer.save(path, ocp.args.Composite(**save_items(weights)))
+        with ocp.Checkpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers)) as writer:
+            writer.save(path, ocp.args.Composite(**items))
     except (OSError, ValueError) as error:
         raise InputError(f"{directory} cannot be written: {_reason(error)}") from error
 

@@ -20,7 +20,7 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     if path.suffix.lower() != ".safetensors":
         return _read_pickle(path)
     try:
-        return safetensors.numpy.load_file(path)
+        return safetensors.numpy.load_file(path, backend="pread")  # Mapped pages count too.
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"{path} cannot be read as safetensors: {error}") from error
 
