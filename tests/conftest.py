@@ -49,7 +49,7 @@ def ideal_model(monkeypatch):
         outputs = {"erased": np.full_like(query, 60), "mask": level}
         return {label: outputs[label] for label in cfg.outputs}
 
-    monkeypatch.setattr(runner, "_predict", predict)
+    monkeypatch.setattr(runner, "predict_panels", predict)
     return seen
 
 

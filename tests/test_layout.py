@@ -8,14 +8,14 @@ LAYERS = [
     {"errors", "streams"},
     {"config", "files"},
     {"flags", "images", "modes"},
-    {"canvas", "sharding", "sheets", "hosts"},
+    {"canvas", "sharding", "sheets", "hosts", "compilation"},
     {"kernels", "data"},
     {"model"},
     {"weights"},
     {"inference"},
     {"evaluation"},
     {"training"},
-    {"train", "convert", "predict", "evaluate", "__init__"},
+    {"train", "convert", "predict", "evaluate", "benchmark", "__init__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 

@@ -54,12 +54,12 @@ def test_paths_images_and_arrays_give_the_same_in_kind(tmp_path):
 def test_mixed_sizes_compile_once_and_batches_change_nothing():
     predictor = load(size=32, dtype="float32")
     pictures = [scene(*size)[0] for size in [(1, 1), (500, 30), (32, 32), (47, 90), (3, 200)]]
-    before = runner._predict._cache_size()
+    before = runner.predict_panels._cache_size()
     together = predictor(pictures)
     for picture, result in zip(pictures, together, strict=True):
         assert result.erased.shape == picture.shape
         np.testing.assert_equal(tuple(predictor(picture)), tuple(result))
-    assert runner._predict._cache_size() == before + 1
+    assert runner.predict_panels._cache_size() == before + 1
 
 
 def test_lists_and_iterators_are_batched_and_iterators_are_lazy(ideal_model):
@@ -213,7 +213,7 @@ def test_only_large_or_oblong_images_are_tiled(size, tiles):
 
 def test_running_out_of_memory_names_the_flag(monkeypatch):
     monkeypatch.setattr(
-        runner, "_predict", lambda *_: jax.numpy.ones((2**24, 2**22)).block_until_ready()
+        runner, "predict_panels", lambda *_: jax.numpy.ones((2**24, 2**22)).block_until_ready()
     )
     with pytest.raises(InputError, match=r"out of memory\. Lower --batch-size"):
         load()(scene()[0])

@@ -2,7 +2,11 @@
 
 from typing import Any, NamedTuple
 
+import jax
+import numpy as np
 from jaxtyping import Bool, Int, UInt8
+
+from context_jax.config import ModelConfig
 
 
 class Batch(NamedTuple):
@@ -17,3 +21,16 @@ class Batch(NamedTuple):
     ignored: Bool[Any, "*b height width"]
     # The example's place in the run, which seeds its dropout.
     position: Int[Any, "*b"]
+
+
+def batch_shapes(cfg: ModelConfig, examples: int) -> Batch:
+    def shape(dtype: type, *extents: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((examples, *extents), dtype)
+
+    return Batch(
+        grid=shape(np.uint8, 2 * cfg.size, cfg.columns * cfg.size, 3),
+        hidden=shape(bool, cfg.columns - 1, *cfg.grid),
+        scored=shape(bool, 2, 2),
+        ignored=shape(bool, 2 * cfg.size, cfg.size),
+        position=shape(np.int32),
+    )

@@ -15,14 +15,13 @@ from context_jax.errors import InputError, listing
 from context_jax.images import TEXT, Triplet, open_header, open_image, orientation, turn_upright
 from context_jax.streams import in_threads
 
-# A data set that fits in this much memory is decoded only once.
-_CACHE_BYTES = 2**30
-
 Item = TypeVar("Item")
 
 
 class Source(abc.ABC):
     """`labels` are those that at least one example has."""
+
+    cache_bytes = 2**30  # A data set that fits in this much memory is decoded only once.
 
     def __init__(self, name: str, labels: frozenset[Label]) -> None:
         self.name = name
@@ -53,7 +52,8 @@ class Source(abc.ABC):
             triplet = self.read(index)
             size = sum(4 * part.width * part.height for part in triplet if part is not None)
             # Judged by the mean so far, so that a set far too large keeps next to nothing.
-            if (self._cached_bytes + size) / (len(self._cache) + 1) * len(self) <= _CACHE_BYTES:
+            mean = (self._cached_bytes + size) / (len(self._cache) + 1)
+            if mean * len(self) <= self.cache_bytes:
                 self._cache[index] = triplet
                 self._cached_bytes += size
         return triplet

@@ -57,18 +57,23 @@ class Runner:
             grids, hidden = zip(*(_grids(cfg, prompt, columns) for prompt in prompts), strict=True)
             batch = sharding.global_batch((np.stack(grids), np.stack(hidden)), self.mesh)
             with jax.set_mesh(self.mesh):
-                panels = _predict(cfg, params, *batch)
+                panels = predict_panels(cfg, params, *batch)
             outputs |= {label: panel for label, panel in panels.items() if label in columns}
         return outputs
 
 
+def stored_type(cfg: ModelConfig, path: tuple) -> jnp.dtype:
+    """For inference, the matrices are kept in the type that they are used in."""
+    return jnp.dtype(cfg.dtype if path[-1].key == "kernel" else "float32")
+
+
 def place_on_devices(weights: Weights, mesh: Mesh) -> Weights:
-    """Copies weights to every device, with the matrices already in the type they are used in."""
+    """Copies weights to every device."""
     cfg, params = weights
 
     def place(path: tuple, array: np.ndarray) -> Array:
-        dtype = jnp.dtype(cfg.dtype) if path[-1].key == "kernel" else array.dtype
-        return jax.device_put(array.astype(dtype, copy=False), NamedSharding(mesh, jax.P()))
+        array = array.astype(stored_type(cfg, path), copy=False)
+        return jax.device_put(array, NamedSharding(mesh, jax.P()))
 
     with sharding.explain_out_of_memory("The weights alone do not fit. Try --dtype=bfloat16."):
         return Weights(cfg, jax.tree.map_with_path(place, params))
@@ -91,7 +96,7 @@ def _grids(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _predict(
+def predict_panels(
     cfg: ModelConfig,
     params: Params,
     grids: UInt8[Array, "b shots h w 3"],

@@ -1,0 +1,1 @@
+"""Measures speed and memory, against the device and against PyTorch."""
