@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 THREADS = min(os.cpu_count() or 1, 16)
+PIXELS_IN_FLIGHT = 2**26  # In one stage of a pipeline, at some 12 to 30 bytes a pixel.
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,14 +32,21 @@ def with_results(
 
 
 def in_threads(
-    work: Callable[[Item], Result], items: Iterable[Item], threads: int = THREADS
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int = THREADS,
+    pixels: Callable[[Item], int] = lambda _: 0,
 ) -> Iterator[Result]:
-    """Like `map`, in order, with only about `threads` items in memory at a time."""
-    pending: collections.deque[concurrent.futures.Future[Result]] = collections.deque()
+    """Like `map`, in order, with about `threads` items in memory, or fewer of many `pixels`."""
+    pending: collections.deque[tuple[concurrent.futures.Future[Result], int]] = collections.deque()
+
+    def is_full() -> bool:
+        return len(pending) > threads or sum(size for _, size in pending) > PIXELS_IN_FLIGHT
+
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
         for item in items:
-            pending.append(pool.submit(work, item))
-            while pending and (pending[0].done() or len(pending) > threads):
-                yield pending.popleft().result()
+            pending.append((pool.submit(work, item), pixels(item)))
+            while pending and (pending[0][0].done() or is_full()):
+                yield pending.popleft()[0].result()
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()[0].result()

@@ -3,6 +3,7 @@
 import functools
 import math
 import platform
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -58,9 +59,10 @@ def kernel_error(dtype: str, grids: list[tuple[int, int]]) -> tuple[str, float]:
         out, pullback = jax.vjp(attend, *inputs)
         return [x.astype(jnp.float32) for x in (out, *pullback(cotangent))]
 
-    def errors(shapes: list[tuple[int, ...]], scales: list[float]) -> list[Array]:
+    def errors(shapes: Sequence[tuple[int, ...]], scales: list[float]) -> list[Array]:
         keys = jax.random.split(jax.random.key(0), len(shapes))
-        inputs = [c * jax.random.normal(k, s, dtype) for k, s, c in zip(keys, shapes, scales)]  # noqa: B905
+        drawn = zip(keys, shapes, scales, strict=True)
+        inputs = [scale * jax.random.normal(key, shape, dtype) for key, shape, scale in drawn]
         found, expected = run("auto", *inputs), run("dense", *(x.astype("float32") for x in inputs))
         return [abs(a - b).max() / abs(b).max() for a, b in zip(found, expected, strict=True)]
 

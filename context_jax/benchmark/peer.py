@@ -62,7 +62,7 @@ def measure(case: Case, platform: str, mode: str) -> Measurement:
     if "eager" in mode:
         model.to(getattr(torch, cfg.dtype))
     if "recomputing" in mode:
-        model.gradient_checkpointing_enable()
+        model.activation_checkpointing_enable()
     if "compiled" in mode:  # Block by block, so that the one kind of block compiles once.
         for module in (*model.model.encoder.layers, model.decoder):
             module.compile()

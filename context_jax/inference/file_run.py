@@ -17,12 +17,10 @@ from context_jax.inference.ledger import Ledger
 from context_jax.inference.naming import Job
 from context_jax.inference.photo import Photo
 from context_jax.inference.predictor import Prediction, Predictor, Query
-from context_jax.streams import THREADS, in_threads, with_results
+from context_jax.streams import PIXELS_IN_FLIGHT, THREADS, in_threads, with_results
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_PIXELS_IN_FLIGHT = 2**27  # In each of reading and writing, at some 12 bytes a pixel.
 
 
 class _Loaded(NamedTuple):
@@ -58,7 +56,7 @@ class FileRun:
 
         sound = list(self._attempt_each(check, jobs))
         largest = max((pixels for _, pixels in sound), default=1)
-        self._threads = max(min(self._threads, _PIXELS_IN_FLIGHT // largest), 1)
+        self._threads = max(min(self._threads, PIXELS_IN_FLIGHT // largest), 1)
         return [job for job, _ in sound]
 
     def run(self, predictor: Predictor, jobs: Sequence[Job], settings: str) -> None:

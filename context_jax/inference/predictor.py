@@ -3,9 +3,9 @@
 import collections
 import dataclasses
 import itertools
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence, Sized
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -18,13 +18,14 @@ from scipy import ndimage
 from context_jax import images, modes, sharding
 from context_jax.config import DEFAULT_CHECKPOINT, LabelFormat, PredictConfig
 from context_jax.errors import InputError
+from context_jax.files import location
 from context_jax.images import Triplet
 from context_jax.inference import demonstrations as demos
 from context_jax.inference import inputs
 from context_jax.inference.inputs import ImageLike
 from context_jax.inference.runner import Panels, Prompt, Runner, place_on_devices
 from context_jax.inference.tiling import Tiling
-from context_jax.streams import with_results
+from context_jax.streams import in_threads, with_results
 from context_jax.weights.sources import load_weights
 from context_jax.weights.store import Weights
 
@@ -82,7 +83,7 @@ class Predictor:
     ) -> Self:
         """`demo` is a folder of labelled examples; `options` are the fields of `PredictConfig`."""
         cfg = PredictConfig.from_dict(options)
-        shown = demos.from_folder(Path(demo).expanduser(), demo_labels, cfg.shots) if demo else None
+        shown = demos.from_folder(location(demo), demo_labels, cfg.shots) if demo else None
         model, params = load_weights(checkpoint)
         shown = shown or demos.built_in(cfg.panel_size(model), cfg.shots or 1)
         model = dataclasses.replace(
@@ -125,21 +126,31 @@ class Predictor:
         )
 
     def run(self, queries: Iterable[Query]) -> Iterator[Prediction]:
-        """Tiles of different images share batches of one shape, so the model compiles once."""
+        """Tiles of different images share batches of one shape, so the model compiles once.
+
+        Images are cut and finished in threads, which leaves this one to feed the devices.
+        """
         waiting: collections.deque[Query] = collections.deque()
 
-        def prompts() -> Iterator[Prompt]:
-            for query in queries:
-                waiting.append(query)
-                given = {self.given: query.given} if self.given else {}
-                for tile in query.tiling.cut(Triplet(modes.to_rgb(query.image), **given)):
-                    yield Prompt(query.demonstrations, tile)
+        def cut(query: Query) -> tuple[Query, Iterator[Triplet]]:
+            given = {self.given: query.given} if self.given else {}
+            return query, query.tiling.cut(Triplet(modes.to_rgb(query.image), **given))
 
-        tiles = self._run_twice(prompts()) if self._cfg.double else self._runner(prompts())
-        with sharding.explain_out_of_memory(self._memory_remedy):
+        def prompts() -> Iterator[Prompt]:
+            for query, tiles in in_threads(cut, queries, pixels=_pixels):
+                waiting.append(query)
+                yield from (Prompt(query.demonstrations, tile) for tile in tiles)
+
+        def stitched() -> Iterator[tuple[Query, Panels]]:
+            tiles = self._run_twice(prompts()) if self._cfg.double else self._runner(prompts())
             for first in tiles:
                 query = waiting.popleft()
-                yield self._finish(query, query.tiling.stitch(itertools.chain([first], tiles)))
+                yield query, query.tiling.stitch(itertools.chain([first], tiles))
+
+        with sharding.explain_out_of_memory(self._memory_remedy):
+            yield from in_threads(
+                lambda pair: self._finish(*pair), stitched(), pixels=lambda pair: _pixels(pair[0])
+            )
 
     def _as_panels(self, demonstrations: Sequence[Triplet]) -> list[Triplet]:
         return [demos.as_panels(triplet, self._model, self.size) for triplet in demonstrations]
@@ -193,6 +204,10 @@ class Predictor:
             fill = _to_image(outputs["erased"]).resize(image.size, Image.Resampling.BILINEAR)
             erased = modes.paste_rgb(image, fill, area)
         return Prediction(erased, _to_mask(text) if "mask" in outputs else None)
+
+
+def _pixels(query: Query) -> int:
+    return max(math.prod(query.image.size), math.prod(query.tiling.canvas))
 
 
 def dilate(

@@ -17,6 +17,7 @@ from context_jax.config import Label, ModelConfig
 from context_jax.errors import InputError
 from context_jax.images import Triplet
 from context_jax.model.network import Params, bind
+from context_jax.streams import in_threads
 from context_jax.weights.store import Weights
 
 
@@ -29,6 +30,7 @@ class Prompt(NamedTuple):
 
 # For each output of the model, in [0, 255]: the erased image, or the mask's grey level.
 Panels = dict[Label, Float[np.ndarray, "size size channels"]]
+Columns = tuple[Label, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,25 +41,32 @@ class Runner:
 
     def __call__(self, prompts: Iterable[Prompt]) -> Iterator[Panels]:
         """The device works on each batch while the caller consumes the one before."""
+        cfg = self.weights.config
+        # One pass gives all outputs, except in the baseline, which takes one pass for each.
+        passes = list(dict.fromkeys(canvas.label_columns(cfg, task) for task in cfg.outputs))
         prompts, pending = iter(prompts), None
-        while batch := list(itertools.islice(prompts, self.batch_size)):
-            padding = batch[-1:] * (self.batch_size - len(batch))
-            started = len(batch), self._start(batch + padding)
+        batches = iter(lambda: list(itertools.islice(prompts, self.batch_size)), [])
+
+        def compose(batch: list[Prompt]) -> tuple[int, dict[Columns, tuple]]:
+            padded = batch + batch[-1:] * (self.batch_size - len(batch))
+            return len(batch), {columns: _grids(cfg, padded, columns) for columns in passes}
+
+        def pixels(batch: list[Prompt]) -> int:
+            return len(batch) * len(batch[0].demonstrations) * batch[0].query.image.width ** 2 * 2
+
+        for count, inputs in in_threads(compose, batches, pixels=pixels):
+            started = count, self._start(inputs)
             if pending:
                 yield from _collect(*pending)
             pending = started
         if pending:
             yield from _collect(*pending)
 
-    def _start(self, prompts: Sequence[Prompt]) -> dict[Label, Array]:
-        cfg, params = self.weights
+    def _start(self, inputs: dict[Columns, tuple]) -> dict[Label, Array]:
         outputs: dict[Label, Array] = {}
-        # One pass gives all outputs, except in the baseline, which takes one pass for each.
-        for columns in dict.fromkeys(canvas.label_columns(cfg, task) for task in cfg.outputs):
-            grids, hidden = zip(*(_grids(cfg, prompt, columns) for prompt in prompts), strict=True)
-            batch = sharding.global_batch((np.stack(grids), np.stack(hidden)), self.mesh)
+        for columns, grids in inputs.items():
             with jax.set_mesh(self.mesh):
-                panels = predict_panels(cfg, params, *batch)
+                panels = predict_panels(*self.weights, *sharding.global_batch(grids, self.mesh))
             outputs |= {label: panel for label, panel in panels.items() if label in columns}
         return outputs
 
@@ -87,12 +96,15 @@ def _collect(count: int, outputs: dict[Label, Array]) -> Iterator[Panels]:
 
 
 def _grids(
-    cfg: ModelConfig, prompt: Prompt, columns: Sequence[Label]
-) -> tuple[UInt8[np.ndarray, "shots h w 3"], Bool[np.ndarray, "shots labels rows cols"]]:
-    side = prompt.query.image.width // cfg.patch
-    shots = [canvas.compose(cfg, (shown, prompt.query), columns) for shown in prompt.demonstrations]
-    hidden = [canvas.hide_unfilled(filled, side) for _, filled in shots]
-    return np.stack([grid for grid, _ in shots]), np.stack(hidden)
+    cfg: ModelConfig, prompts: Sequence[Prompt], columns: Columns
+) -> tuple[UInt8[np.ndarray, "b shots h w 3"], Bool[np.ndarray, "b shots labels rows cols"]]:
+    side = prompts[0].query.image.width // cfg.patch
+    composed = [
+        [canvas.compose(cfg, (shown, prompt.query), columns) for shown in prompt.demonstrations]
+        for prompt in prompts
+    ]
+    hidden = [[canvas.hide_unfilled(filled, side) for _, filled in shots] for shots in composed]
+    return np.array([[grid for grid, _ in shots] for shots in composed]), np.array(hidden)
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -50,12 +50,16 @@ class Tiling(NamedTuple):
     def cut(self, triplet: Triplet) -> Iterator[Triplet]:
         """The tiles of an image and its labels, in the order of `corners`."""
         whole, size = images.resize(triplet, self.canvas), self.size
+        if self.canvas == (size, size):
+            return iter([whole])
         return (
             images.to_panels(whole, size, (x, y, x + size, y + size)) for x, y in self.corners()
         )
 
     def stitch(self, tiles: Iterator[Panels]) -> Panels:
         """Blends the next tiles, as many as there are corners, into arrays of the canvas's size."""
+        if self.canvas == (self.size, self.size):
+            return next(tiles)
         blended: Panels = {}
         for (left, top), panels in zip(self.corners(), tiles, strict=False):
             weight = np.outer(self._share(top, self.canvas[1]), self._share(left, self.canvas[0]))

@@ -59,7 +59,8 @@ def _attend(dtype: jnp.dtype, q: Queries, bias: Bias | None, k: Keys, v: Keys) -
         per_block, (k, v) = group[:2], (x.astype(dtype) for x in group[2:])
 
         def attend_block(block: tuple) -> Array:
-            return product("gtm,gmd->gtd", _weights(*block, k, dtype), v)
+            q, bias = block
+            return product("gtm,gmd->gtd", _weights(q, bias, k, dtype), v)
 
         return jax.lax.map(attend_block, per_block)
 

@@ -54,13 +54,24 @@ class PixelFeatures(nnx.Module):
         return row.reshape(*row.shape[:-1], self.patch, self.channels)
 
 
+class _Conv3x3(nnx.Module):
+    def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
+        self.dtype, width = jnp.dtype(cfg.dtype), cfg.decoder_width
+        self.kernel = nnx.Param(
+            nnx.initializers.lecun_normal()(rngs.params(), (3, 3, width, width))
+        )
+        self.bias = nnx.Param(jnp.zeros(width))
+
+    def __call__(self, band: Float[Array, "b rows w c"]) -> Float[Array, "b rows-2 w c"]:
+        return products.conv3x3(band, self.kernel[...], self.dtype) + self.bias[...]
+
+
 class PixelHead(nnx.Module):
     """Turns per-pixel features into normalised RGB, or into background and text logits."""
 
     def __init__(self, cfg: ModelConfig, channels: int, *, rngs: nnx.Rngs) -> None:
         width, dtype = cfg.decoder_width, jnp.dtype(cfg.dtype)
-        self.dtype = dtype
-        self.mix = nnx.Conv(width, width, (3, 3), rngs=rngs)  # Only its parameters are used.
+        self.mix = _Conv3x3(cfg, rngs=rngs)
         self.norm = layer_norm(width, rngs=rngs)
         self.project = nnx.Linear(
             width,
@@ -74,8 +85,7 @@ class PixelHead(nnx.Module):
     def __call__(
         self, band: Float[Array, "*b rows width c"]
     ) -> Float[Array, "*b height width channels"]:
-        mixed = products.conv3x3(jax.lax.collapse(band, 0, -3), self.mix.kernel[...], self.dtype)
-        pixels = self.project(gelu(self.norm(mixed + self.mix.bias[...])))
+        pixels = self.project(gelu(self.norm(self.mix(jax.lax.collapse(band, 0, -3)))))
         return pixels.reshape(*band.shape[:-3], *pixels.shape[1:])
 
 
