@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test soak lint
 
 # XLA maps fresh memory for each step on a CPU; with glibc, huge pages make that far cheaper.
 demo: .venv/installed
@@ -9,6 +9,9 @@ demo: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+
+soak: .venv/installed-dev
+	KILLS=20 $(BIN)/python -m pytest tests/test_faults.py -k killed_at_random
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

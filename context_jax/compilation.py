@@ -9,7 +9,8 @@ from context_jax.files import cache_folder
 
 def use_cache() -> None:
     """Makes a command compile each program only once. JAX's own variables take precedence."""
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    # Only the first host writes a cache, and GPUs compile together, so all must skip or none.
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and not jax.distributed.is_initialized():
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
 
 

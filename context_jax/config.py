@@ -329,6 +329,7 @@ class ReportConfig(Section):
     validation_examples: int = _within(128, 1)
     checkpoint_every: int = 500
     keep_checkpoints: int = _within(2, 1)
+    best_by: Literal["fgiou", "psnr"] = "fgiou"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -390,6 +391,26 @@ class EvaluateConfig(Section):
     def validate(self) -> None:
         several = (self.predict.shots or 1) > 1
         self.require(not several or self.demo != "ground-truth", "demo", "other with --shots")
+
+
+@dataclasses.dataclass(frozen=True)
+class HostsConfig(Section):
+    """Several hosts, where no scheduler says which they are."""
+
+    prefix = "--"
+
+    coordinator: str = ""
+    hosts: int = _within(1, 1)
+    host_index: int = 0
+
+    def validate(self) -> None:
+        is_address = re.fullmatch(r".+:[0-9]{1,5}", self.coordinator)
+        is_complete = is_address if self.hosts > 1 else not self.coordinator
+        if self.host_index >= self.hosts or not is_complete:
+            raise InputError(
+                "For several hosts, give each the same --coordinator=HOST:PORT and --hosts=N, and "
+                "its own --host-index from 0 to N - 1."
+            )
 
 
 def default_config() -> ConfigDict:

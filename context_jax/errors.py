@@ -22,6 +22,7 @@ def run_command(main: Callable[[], None]) -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False  # Our libraries set up the root logger as they please.
+    _quiet_storage_errors()
     warnings.filterwarnings("ignore", "Image size")  # Pillow's, at half of the limit that we state.
     try:
         main()
@@ -29,3 +30,11 @@ def run_command(main: Callable[[], None]) -> None:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _quiet_storage_errors() -> None:
+    """Orbax and TensorStore print pages of traceback for a failure that we go on to explain."""
+    logging.getLogger("absl").addFilter(lambda record: not record.exc_info)
+    report = sys.unraisablehook
+    # Once for each array that was still being read or written.
+    sys.unraisablehook = lambda x: str(x.exc_value) == "Event loop is closed" or report(x)

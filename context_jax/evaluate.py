@@ -1,11 +1,17 @@
 """Scores a checkpoint, or another method's files, on a data set."""
 
 import argparse
-from pathlib import Path
 
 from context_jax import flags
-from context_jax.config import DEFAULT_CHECKPOINT, EvaluateConfig, LabelFormat, PredictConfig
+from context_jax.config import (
+    DEFAULT_CHECKPOINT,
+    EvaluateConfig,
+    HostsConfig,
+    LabelFormat,
+    PredictConfig,
+)
 from context_jax.errors import run_command
+from context_jax.files import location
 
 
 def main() -> None:
@@ -15,14 +21,15 @@ def main() -> None:
         "labels": flags.from_arguments(LabelFormat, args),
     }
     cfg = flags.from_arguments(EvaluateConfig, args, **sections)
+    host_cfg = flags.from_arguments(HostsConfig, args)
 
-    from context_jax import hosts
+    from context_jax import compilation, hosts
 
-    hosts.join(args.coordinator, args.hosts, args.host_index)
+    with hosts.joined(host_cfg), hosts.together():
+        from context_jax.evaluation.run import evaluate
 
-    from context_jax.evaluation.run import evaluate
-
-    evaluate(cfg, args.output)
+        compilation.use_cache()
+        evaluate(cfg, location(args.output))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -31,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     method("--checkpoint", help=f"default: {DEFAULT_CHECKPOINT}")
     method("--predictions", help="a folder with erased/, mask/ or both, from any method")
     add("--dataset", required=True, help="a prepared set, with or without :split, or a folder")
-    add("--output", required=True, type=Path, help="the folder for the report")
+    add("--output", required=True, help="the folder for the report")
     add("--root", help=f"where prepared sets are; default: {EvaluateConfig.root}")
     add("--protocol", help="honest (the default), or official, whose removal scores read the label")
     add("--demo", help="random (the default), ground-truth, built-in, or a folder as for predict")
@@ -42,10 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--fid-weights", help="pytorch-fid's Inception file, in place of its download")
     flags.add_predict_flags(parser)
     flags.add_label_flags(parser, "labels of plain folders")
-    add = parser.add_argument_group("several hosts").add_argument
-    add("--coordinator", metavar="HOST:PORT", help="the address of host 0")
-    add("--hosts", type=int, default=1)
-    add("--host-index", type=int, default=0)
+    flags.add_host_flags(parser)
     return parser
 
 

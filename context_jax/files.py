@@ -5,6 +5,9 @@ import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from etils import epath
 
 from context_jax.errors import InputError
 
@@ -19,6 +22,25 @@ _CLUTTER: tuple[str, ...] = (
 _CLUTTER += ("lost+found", "$recycle.bin", "system volume information")
 # What sits beside pictures. Other files are kept, so that a picture we cannot read gets named.
 _SIDECARS = (".txt", ".md", ".json", ".jsonl", ".xml", ".xmp", ".aae", ".csv", ".yaml", ".yml")
+
+
+def is_url(name: str | os.PathLike[str]) -> bool:
+    return "://" in os.fspath(name)
+
+
+def location(name: str | os.PathLike[str]) -> Any:
+    """A path on this machine or in a bucket. Either kind has the methods of `Path` that we use."""
+    if not is_url(name):
+        return Path(name).expanduser()
+    if not os.fspath(name).startswith("gs://"):
+        raise InputError(f"{name} must be on this machine, or start with gs://.")
+    return epath.Path(name)
+
+
+def absolute(name: str | os.PathLike[str]) -> epath.Path:
+    """As Orbax needs it."""
+    path = location(name)
+    return path if is_url(name) else epath.Path(os.path.abspath(path))
 
 
 def list_files(folder: Path, with_sidecars: bool = False) -> list[Path]:
@@ -51,11 +73,23 @@ def read_bytes(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
+
+
+def write_file(path: Any, content: str | bytes) -> None:
+    """Replaces a file in one go, here or in a bucket."""
+    content = content.encode() if isinstance(content, str) else content
+    try:
+        with contextlib.nullcontext(path) if is_url(path) else replacing(Path(path)) as target:
+            target.write_bytes(content)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
 def file_stamp(path: os.PathLike[str]) -> str:
     """Text that changes when a file is replaced or edited."""
+    if is_url(path):
+        return f"{path} {location(path).stat().mtime}"
     status = os.stat(path)
     return f"{os.path.basename(path)} {status.st_size} {status.st_mtime_ns}"
 

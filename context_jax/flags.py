@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from context_jax.config import Config, LabelFormat, Section, freeze
 from context_jax.errors import InputError
+from context_jax.files import is_url
 
 _PREFIX = "--config."
 
@@ -68,6 +69,20 @@ def add_label_flags(parser: argparse.ArgumentParser, title: str) -> None:
         "orientation": "auto, stored or upright: how labels lie on images with an EXIF rotation",
     }.items():
         group.add_argument(f"{_PREFIX}{LabelFormat.prefix}{field}", dest=field, help=meaning)
+
+
+def add_host_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("several hosts, except on Slurm and Cloud TPU").add_argument
+    add("--coordinator", metavar="HOST:PORT", help="the address of host 0, and a free port")
+    add("--hosts", type=int, help="how many there are")
+    add("--host-index", type=int, help="this one's number, from 0")
+
+
+def local_path(text: str) -> Path:
+    """An argument's type. `Path` would take gs://bucket for a folder named "gs:"."""
+    if is_url(text):
+        raise argparse.ArgumentTypeError(f"{text} is not on this machine")
+    return Path(text)
 
 
 def setting_types(section: Any = Config) -> Iterator[tuple[str, Any]]:

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from dataclasses import asdict
-from pathlib import Path
 
 from context_jax import flags
 from context_jax.config import DEFAULT_CHECKPOINT, LabelFormat, PredictConfig
@@ -22,12 +21,14 @@ def main() -> None:
 
     jobs = plan_jobs(args.paths, args.output, as_png=args.format == "png")
 
+    from context_jax import compilation
     from context_jax.inference.file_run import FileRun
     from context_jax.inference.predictor import Predictor
     from context_jax.weights.sources import resolve
 
     run = FileRun(args.output, args.format == "png", args.region, args.overwrite)
     if jobs := run.screen(jobs):
+        compilation.use_cache()
         checkpoint = resolve(args.checkpoint)
         predictor = Predictor.load(checkpoint, demo=args.demo, demo_labels=labels, **options)
         files = [checkpoint, *(list_files(args.demo) if args.demo else ())]
@@ -40,13 +41,27 @@ def main() -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m context_jax.predict", description=__doc__)
     add = parser.add_argument
-    add("paths", nargs="+", type=Path, metavar="PATH", help="image files and folder trees")
-    add("--output", required=True, type=Path, help="the folder for erased/ and mask/")
+    add(
+        "paths",
+        nargs="+",
+        type=flags.local_path,
+        metavar="PATH",
+        help="image files and folder trees",
+    )
+    add("--output", required=True, type=flags.local_path, help="the folder for erased/ and mask/")
     add("--checkpoint", default=DEFAULT_CHECKPOINT, help="default: %(default)s")
     add("--format", choices=["same", "png"], default="same", help="of the erased images")
-    add("--region", type=Path, help="a mask, or a folder of masks, white where erasing is allowed")
+    add(
+        "--region",
+        type=flags.local_path,
+        help="a mask, or a folder of masks, white where erasing is allowed",
+    )
     add("--overwrite", action="store_true", help="replace whatever is in the way of a result")
-    add("--demo", type=Path, help="a folder of labelled examples; default: a rendered one")
+    add(
+        "--demo",
+        type=flags.local_path,
+        help="a folder of labelled examples; default: a rendered one",
+    )
     flags.add_predict_flags(parser)
     flags.add_label_flags(parser, "masks of --demo")
     return parser

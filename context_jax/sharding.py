@@ -18,10 +18,17 @@ Tree = TypeVar("Tree")
 
 def make_mesh(fsdp: int = 0) -> Mesh:
     """A mesh of all devices. By default `fsdp` spans one host, whose links are the fastest."""
-    devices, fsdp = jax.device_count(), fsdp or jax.local_device_count()
+    shape = mesh_shape(jax.device_count(), fsdp or jax.local_device_count())
+    if jax.default_backend() == "tpu":  # Laid out along the chips' links.
+        return jax.make_mesh(shape, AXES, axis_types=(AxisType.Auto,) * 2)
+    # `jax.make_mesh` refuses GPUs of several hosts, which it takes for separate slices.
+    return Mesh(np.reshape(sorted(jax.devices(), key=lambda d: d.process_index), shape), AXES)
+
+
+def mesh_shape(devices: int, fsdp: int) -> tuple[int, int]:
     if devices % fsdp:
         raise InputError(f"mesh.fsdp must divide the number of devices ({devices}), not {fsdp}.")
-    return jax.make_mesh((devices // fsdp, fsdp), AXES, axis_types=(AxisType.Auto,) * 2)
+    return devices // fsdp, fsdp
 
 
 def local_mesh() -> Mesh:
@@ -57,6 +64,22 @@ def default_device_batch(mesh: Mesh | AbstractMesh, tokens: int) -> int:
 def global_batch(local: Tree, mesh: Mesh) -> Tree:
     """Puts this host's examples on its devices, as its part of one global batch."""
     return jax.make_array_from_process_local_data(NamedSharding(mesh, BY_EXAMPLE), local)
+
+
+def copy_to_each_host(tree: Tree, mesh: Mesh) -> Tree:
+    """Whole copies of arrays that are spread over `mesh`, on each device of the `local_mesh`."""
+    whole = jax.jit(_identity, out_shardings=NamedSharding(mesh, PartitionSpec()))(tree)
+    local = NamedSharding(local_mesh(), PartitionSpec())
+
+    def as_local(array: jax.Array) -> jax.Array:
+        copies = [shard.data for shard in array.addressable_shards]
+        return jax.make_array_from_single_device_arrays(array.shape, local, copies)
+
+    return jax.tree.map(as_local, whole)
+
+
+def _identity(tree: Tree) -> Tree:
+    return tree
 
 
 @contextlib.contextmanager

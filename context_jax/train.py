@@ -1,10 +1,12 @@
 """Trains ConText. Running the same command again resumes it."""
 
 import argparse
+import sys
 from pathlib import Path
 
+from context_jax import flags
+from context_jax.config import HostsConfig
 from context_jax.errors import run_command
-from context_jax.flags import load_config
 
 
 def main() -> None:
@@ -17,12 +19,26 @@ def main() -> None:
     )
     parser.add_argument("--config", required=True, help="a config file, such as configs/demo.py")
     parser.add_argument("--workdir", help="for checkpoints and logs; default: runs/<config name>")
+    parser.add_argument(
+        "--stopped-status",
+        type=int,
+        default=0,
+        help="the exit status when a signal stops the run before its end; default: 0",
+    )
+    flags.add_host_flags(parser)
     args, overrides = parser.parse_known_args()
-    cfg = load_config(args.config, overrides)
+    cfg = flags.load_config(args.config, overrides)
+    host_cfg = flags.from_arguments(HostsConfig, args)
 
-    from context_jax.training.loop import train  # JAX takes seconds to load; a typo should not.
+    from context_jax import compilation, hosts  # JAX takes seconds to load; a typo should not.
 
-    train(cfg, args.workdir or f"runs/{Path(args.config).stem}")
+    with hosts.joined(host_cfg):
+        from context_jax.training.run import train
+
+        compilation.use_cache()
+        is_finished = train(cfg, args.workdir or f"runs/{Path(args.config).stem}")
+    if not is_finished:
+        sys.exit(args.stopped_status)
 
 
 if __name__ == "__main__":

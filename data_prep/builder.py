@@ -12,12 +12,15 @@ from etils import epath
 from context_jax.data import prepared
 from context_jax.data.source import StoredSource
 from context_jax.errors import InputError
+from context_jax.files import is_url
 from context_jax.streams import in_threads
 
 _VERSION = f"{prepared.FORMAT_VERSION}.0.0"
 
 
 def check_unused(name: str, root: str) -> None:
+    if is_url(root):  # ArrayRecord reads from a bucket, but cannot write to one.
+        raise InputError(f"Prepare the set on this machine, and then copy its folder into {root}.")
     if (folder := epath.Path(root).expanduser() / name / _VERSION).exists():
         raise InputError(f"{folder} already exists. Delete it or choose another name.")
 

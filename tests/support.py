@@ -93,9 +93,11 @@ def random_params(cfg, seed=0):
 
 def start_command(module, *arguments, devices=1, cwd=ROOT, **options):
     """Starts `python -m context_jax.<module>` as a user would."""
+    # Compiling is most of a toy run, and this halves it.
+    quick = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} if module == "train" else {}
     return subprocess.Popen(
         [sys.executable, "-m", f"context_jax.{module}", *map(str, arguments)],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
+        env=os.environ | quick | {"JAX_NUM_CPU_DEVICES": str(devices)},
         cwd=cwd,
         text=True,
         **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options,

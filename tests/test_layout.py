@@ -7,15 +7,15 @@ from support import ROOT
 LAYERS = [
     {"errors", "streams"},
     {"config", "files"},
-    {"flags", "images", "modes"},
-    {"canvas", "sharding", "sheets", "hosts", "compilation"},
+    {"hosts", "flags", "images", "modes"},
+    {"canvas", "sharding", "sheets", "compilation"},
     {"kernels", "data"},
     {"model"},
     {"weights"},
     {"inference"},
     {"evaluation"},
     {"training"},
-    {"train", "convert", "predict", "evaluate", "benchmark", "__init__"},
+    {"train", "convert", "predict", "evaluate", "benchmark", "plan", "__init__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 

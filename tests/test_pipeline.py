@@ -144,7 +144,7 @@ def test_batches_depend_on_neither_start_nor_hosts_nor_workers():
     with_workers = dataclasses.replace(cfg, data=dataclasses.replace(cfg.data, workers=2))
     np.testing.assert_equal(read(with_workers, first_step=1), whole[1:])
     for host in (0, 1):
-        share = [[field[host::2] for field in batch] for batch in whole[2:]]
+        share = [[field[4 * host : 4 * host + 4] for field in batch] for batch in whole[2:]]
         np.testing.assert_equal(read(cfg, first_step=2, host=host, hosts=2), share)
     other_seed = pipeline.examples(dataclasses.replace(cfg, seed=1), [([Flat(1, 200)], 1)])
     assert [rows(x) for x in other_seed] != [rows(x) for x in draw(cfg, 8, Flat(1, 200))]

@@ -3,63 +3,17 @@
 import json
 import os
 import signal
-import subprocess
-import sys
-import time
 
-import jax
 import numpy as np
-import orbax.checkpoint as ocp
-import psutil
 import pytest
 from PIL import Image
-from support import GOLDEN, ROOT, TINY, run_command, start_command, tiny_config, write_folder
+from runs import DEMO, RUN, STEPS, final_state, logged, saved, start_until
+from support import GOLDEN, ROOT, TINY, run_command, tiny_config, write_folder
 
 from context_jax import InputError
 from context_jax.training import loop
+from context_jax.training.run import train
 from context_jax.weights.sources import load_weights
-
-STEPS = 60
-DEMO = f"--config={ROOT / 'configs' / 'demo.py'}"
-RUN = [
-    DEMO,
-    *TINY,
-    "--config.data.augment.jitter=0.8",
-    "--config.data.finetune=synthetic:validation",
-    "--config.schedule.steps=40",
-    "--config.schedule.finetune_steps=20",
-    "--config.mesh.device_batch=4",
-    "--config.report.checkpoint_every=7",
-    "--config.report.validate_every=25",
-]
-
-
-def logged(workdir):
-    return [json.loads(line) for line in (workdir / "metrics.jsonl").read_text().splitlines()]
-
-
-def final_state(workdir):
-    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as reader:
-        step = workdir / "checkpoints" / str(STEPS)
-        restore = lambda path: reader.restore(  # noqa: E731
-            path,
-            restore_args=jax.tree.map(
-                lambda _: ocp.RestoreArgs(restore_type=np.ndarray),
-                reader.metadata(path).item_metadata.tree,
-            ),
-        )
-        return [restore(step / item) for item in ("params", "optimizer")]
-
-
-def start_until(workdir, step, *flags):
-    """Starts a run, and returns once it has logged `step`."""
-    process = start_command("train", *RUN, *flags, f"--workdir={workdir}", start_new_session=True)
-    lines, deadline = workdir / "metrics.jsonl", time.monotonic() + 300
-    while not (lines.exists() and lines.read_bytes().count(b"\n") >= step):
-        assert process.poll() is None, process.stderr.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
-    return process
 
 
 def test_a_run_and_its_interrupted_twin(tmp_path):
@@ -70,6 +24,11 @@ def test_a_run_and_its_interrupted_twin(tmp_path):
     assert lines[-1]["loss"] < 0.8 * lines[0]["loss"]
     assert [line["step"] for line in lines if "validation_fgiou" in line] == [25, 50, 60]
     assert sorted(os.listdir(whole / "checkpoints")) == ["56", "60"]
+    scores = {
+        line["step"]: line["validation_fgiou"] for line in lines if "validation_fgiou" in line
+    }
+    assert saved(whole, "best") == [max(scores, key=scores.get)]
+    assert load_weights(whole / "best").config.size == 16
     assert "samples/s" in errors and "left" in errors
     assert {"fgiou", "psnr", "input_psnr"} <= json.loads(
         (whole / "eval/metrics.json").read_text()
@@ -82,20 +41,13 @@ def test_a_run_and_its_interrupted_twin(tmp_path):
     )
 
     twin = tmp_path / "twin"
-    process = start_until(twin, 10, "--config.data.workers=1")
+    (process,) = start_until(twin, 10, "--config.data.workers=1")
     os.killpg(process.pid, signal.SIGTERM)  # As a scheduler does: the data worker gets it too.
     assert "Run the same command" in process.communicate(timeout=120)[1]
     assert process.returncode == 0
     stopped = len(logged(twin))
     assert stopped < STEPS and str(stopped) in os.listdir(twin / "checkpoints")
 
-    for step in (stopped + 9, 42):  # 42 is the start of a save, in the second stage.
-        process = start_until(twin, step)
-        process.kill()
-        process.communicate()
-        assert process.returncode == -signal.SIGKILL
-    with open(twin / "metrics.jsonl", "a") as log:
-        log.write('{"step": 9')  # A kill in the middle of a write.
     assert "Resuming" in run_command("train", *RUN, f"--workdir={twin}")[1]
     assert logged(twin) == lines
     np.testing.assert_equal(final_state(twin), final_state(whole))
@@ -106,25 +58,13 @@ def test_a_run_and_its_interrupted_twin(tmp_path):
     assert logged(twin) == lines
 
 
-def test_a_workdir_takes_one_run_at_a_time_and_a_killed_one_leaves_no_workers(tmp_path):
-    process = start_until(tmp_path, 1, "--config.data.workers=1")
-    helpers = psutil.Process(process.pid).children()
-    process.send_signal(signal.SIGSTOP)
-    try:
-        assert "Another run" in run_command("train", *RUN, f"--workdir={tmp_path}", status=1)[1]
-    finally:
-        process.kill()
-        process.communicate(timeout=60)  # Its pipes close only when its workers have gone too.
-    assert helpers
-
-
 def test_a_failed_validation_keeps_the_training(tmp_path, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise InputError("no room")
 
     monkeypatch.setattr(loop, "validate", fail)
     with pytest.raises(InputError, match="no room"):
-        loop.train(tiny_config("--config.report.validate_every=2"), str(tmp_path))
+        train(tiny_config("--config.report.validate_every=2"), str(tmp_path))
     assert (len(logged(tmp_path)), os.listdir(tmp_path / "checkpoints")) == (2, ["2"])
 
 
@@ -133,7 +73,7 @@ def test_a_validation_set_must_be_able_to_score_the_model(tmp_path):
     erased = write_folder(tmp_path / "b", names=("image", "erased", None))
     cfg = tiny_config(f"--config.data.train={masks}", f"--config.data.validation={erased}")
     with pytest.raises(InputError, match="b has no mask labels"):
-        loop.train(cfg, str(tmp_path / "run"))
+        train(cfg, str(tmp_path / "run"))
 
 
 def test_contextv_fine_tunes_a_pytorch_file_on_a_folder_of_masks(tmp_path):
@@ -182,13 +122,6 @@ def test_the_papers_variants_train_and_validate(tmp_path, variant, scores):
     )
 
 
-def test_a_diverging_run_stops_and_says_where(tmp_path):
-    flags = "--config.loss.mask_weight=1e38", f"--workdir={tmp_path}"
-    assert "not finite in steps 1 to 10" in run_command("train", *RUN, *flags, status=1)[1]
-    assert logged(tmp_path)[0]["gradient_norm"] is None
-    assert all(np.isfinite(x).all() for x in jax.tree.leaves(load_weights(str(tmp_path)).params))
-
-
 def test_missing_inputs_are_all_named_with_the_commands_that_get_them(tmp_path):
     config = f"--config={ROOT / 'configs' / 'contextv.py'}"
     _, errors = run_command("train", config, "--config.data.root=sets", cwd=tmp_path, status=1)
@@ -197,14 +130,3 @@ def test_missing_inputs_are_all_named_with_the_commands_that_get_them(tmp_path):
     assert (
         "convert hf://BAAI/seggpt-vit-large/model.safetensors --output=checkpoints/seggpt" in errors
     )
-
-
-def test_the_launcher_passes_its_arguments_on(tmp_path):
-    result = subprocess.run(
-        [ROOT / "launch" / "repeatable.sh", DEMO, "--config.data.train=it's not/here"],
-        env=os.environ | {"PYTHON": sys.executable},
-        cwd=tmp_path,
-        capture_output=True,
-        text=True,
-    )
-    assert result.stderr == "error: data.train: The data folder it's not/here does not exist.\n"

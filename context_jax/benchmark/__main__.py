@@ -1,9 +1,9 @@
 """Checks this device's attention kernel, then times inference and training on it."""
 
 import argparse
-from pathlib import Path
 
 from context_jax.errors import run_command
+from context_jax.files import location
 from context_jax.flags import load_config
 
 _PARTS = {
@@ -31,7 +31,7 @@ def main() -> None:
     add("--batch-size", type=int, help="default: 1 on a CPU; else 8, and 2 in training")
     add("--seconds", type=float, default=2, help="how long to repeat each case; default: 2")
     add("--data", help="a data set on which to time the input pipeline")
-    add("--output", type=Path, help="a JSON file for the results")
+    add("--output", type=location, help="a JSON file for the results")
     args, overrides = parser.parse_known_args()
     if args.batch_size is not None and args.batch_size < 1:
         parser.error("--batch-size must be at least 1")

@@ -11,6 +11,7 @@ from context_jax.benchmark import device, flops, host, ours, peer
 from context_jax.benchmark.measure import Case, Measurement, isolated
 from context_jax.config import ModelConfig
 from context_jax.errors import InputError
+from context_jax.files import write_file
 
 _HEADER = """
 | Task | Model | Size | Type | Batch | Code | Seconds each | Share of matrix rate | Peak GB | Speed-up |
@@ -117,10 +118,7 @@ class Suite:
         print(line, flush=True)
         self.results |= results
         if self.output:
-            try:
-                self.output.write_text(json.dumps(self.results, indent=2) + "\n")
-            except OSError as error:
-                raise InputError(f"{self.output} cannot be written: {error.strerror}.") from error
+            write_file(self.output, json.dumps(self.results, indent=2) + "\n")
 
 
 def _half_patch(cfg: ModelConfig) -> ModelConfig:

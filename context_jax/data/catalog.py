@@ -6,7 +6,6 @@ A name is `synthetic`, a prepared set such as `hiertext`, or a folder. The first
 
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from etils import epath
 
@@ -15,6 +14,7 @@ from context_jax.data import prepared, synthetic
 from context_jax.data.folder import open_folder, subfolders
 from context_jax.data.source import Source
 from context_jax.errors import InputError
+from context_jax.files import location
 
 
 def locate(spec: str, cfg: DataConfig, size: int) -> Callable[[], Source]:
@@ -25,7 +25,7 @@ def locate(spec: str, cfg: DataConfig, size: int) -> Callable[[], Source]:
     name, split = split_spec(spec)
     if name == "synthetic":
         return lambda: synthetic.SyntheticSource(cfg.synthetic, size, split)
-    folder = Path(spec).expanduser()
+    folder = location(spec)
     if directory := _prepared_directory(name, cfg):
         if folder.is_dir() and "image" in subfolders(folder):
             raise InputError(
@@ -66,7 +66,7 @@ def split_spec(spec: str) -> tuple[str, str]:
 def _prepared_directory(name: str, cfg: DataConfig) -> epath.Path | None:
     """The newest version of the set of that name under the root, or at that path."""
     is_name = re.fullmatch(r"\w+", name)
-    path = (epath.Path(cfg.root) / name if is_name else epath.Path(name)).expanduser()
+    path = epath.Path(location(cfg.root) / name if is_name else location(name))
     if (path / "dataset_info.json").exists():
         return path
     versions = [

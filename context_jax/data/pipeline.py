@@ -4,12 +4,13 @@ So the step number is all the state there is: a run resumes at any step, with an
 and workers, and sees the same examples.
 """
 
+import contextlib
 import functools
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import grain
 import numpy as np
@@ -20,16 +21,26 @@ from context_jax.data.augment import augment
 from context_jax.data.batch import Batch
 from context_jax.data.hiding import hide
 from context_jax.data.source import Source
+from context_jax.errors import InputError
 from context_jax.images import IGNORED, Triplet
 
+Stages = Sequence[tuple[Sequence[Source], int]]  # The sources and the number of steps of each.
 
-def examples(cfg: Config, stages: Sequence[tuple[Sequence[Source], int]]) -> grain.MapDataset:
-    """Every training example of a run, given the sources and number of steps of each stage."""
-    queries = [
-        _mixture(sources, (cfg.seed, stage))[: steps * cfg.batch_size]
-        for stage, (sources, steps) in enumerate(stages)
-    ]
-    return grain.MapDataset.concatenate(queries).map_with_index(functools.partial(_draw, cfg))
+
+def examples(cfg: Config, stages: Stages) -> grain.MapDataset:
+    """Every training example of a run."""
+    return _queries(cfg, stages).map_with_index(functools.partial(_draw, cfg))
+
+
+def example_names(cfg: Config, stages: Stages, step: int) -> list[str]:
+    """What the batch of `step`, counted from 0, is made from."""
+    queries, names = _queries(cfg, stages), []
+    for position in range(step * cfg.batch_size, (step + 1) * cfg.batch_size):
+        source, index = queries[position]
+        other, _ = _demonstration(cfg, position, source, index)
+        shown = "itself" if other is None else source.example_name(other)
+        names.append(f"{source.example_name(index)} of {source.name}, shown {shown}")
+    return names
 
 
 def batches(
@@ -40,11 +51,30 @@ def batches(
     # Pillow releases the GIL, so threads go a long way; processes are for when they do not.
     threads = 1 if workers else min(os.cpu_count() or 1, 32)
     options = grain.ReadOptions(threads, prefetch_buffer_size=2 * threads)
-    stream = examples[first_step * cfg.batch_size + host :: hosts].to_iter_dataset(options)
+
+    def mine(index: int) -> Batch:
+        step, place = divmod(index, local_batch)
+        return examples[step * cfg.batch_size + host * local_batch + place]
+
+    indices = grain.MapDataset.range(first_step * local_batch, len(examples) // hosts)
+    stream = indices.map(mine).to_iter_dataset(options)
     if workers:
         processes = grain.MultiprocessingOptions(workers, per_worker_buffer_size=2)
         stream = stream.mp_prefetch(processes, worker_init_fn=_follow_the_trainer)
     return stream.batch(local_batch)
+
+
+@contextlib.contextmanager
+def explain_failures() -> Iterator[None]:
+    """Grain wraps the errors of its workers, and has its own for a worker's death."""
+    try:
+        yield
+    except RuntimeError as error:
+        if "worker" not in str(error).lower():
+            raise
+        raise InputError(
+            "A data worker has died. If memory or /dev/shm ran out, lower data.workers."
+        ) from error
 
 
 def _follow_the_trainer(worker: int, workers: int) -> None:
@@ -61,6 +91,15 @@ def _follow_the_trainer(worker: int, workers: int) -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
+def _queries(cfg: Config, stages: Stages) -> grain.MapDataset:
+    return grain.MapDataset.concatenate(
+        [
+            _mixture(sources, (cfg.seed, stage))[: steps * cfg.batch_size]
+            for stage, (sources, steps) in enumerate(stages)
+        ]
+    )
+
+
 def _mixture(sources: Sequence[Source], seed: tuple[int, int]) -> grain.MapDataset:
     """Endless (source, index) pairs: the sources in turn, each reshuffled when it runs out."""
     seeds = np.random.default_rng(seed).integers(2**31, size=len(sources)).tolist()
@@ -75,13 +114,21 @@ def _mixture(sources: Sequence[Source], seed: tuple[int, int]) -> grain.MapDatas
     )
 
 
-def _draw(cfg: Config, position: int, pick: tuple[Source, int]) -> Batch:
+def _demonstration(
+    cfg: Config, position: int, source: Source, index: int
+) -> tuple[int | None, np.random.Generator]:
+    """Its index, or None for the query itself; and the generator for the rest of the example."""
     rng = np.random.default_rng(np.random.SeedSequence(cfg.seed, spawn_key=(position,)))
+    other = int(index + rng.integers(1, max(len(source), 2))) % len(source)
+    return None if rng.random() < cfg.data.self_prompt else other, rng
+
+
+def _draw(cfg: Config, position: int, pick: tuple[Source, int]) -> Batch:
     source, index = pick
+    other, rng = _demonstration(cfg, position, source, index)
     query = demonstration = augment(source[index], cfg.data.augment, cfg.model, rng)
-    if rng.random() >= cfg.data.self_prompt:
-        other = (index + rng.integers(1, max(len(source), 2))) % len(source)
-        demonstration = augment(source[int(other)], cfg.data.augment, cfg.model, rng)
+    if other is not None:
+        demonstration = augment(source[other], cfg.data.augment, cfg.model, rng)
     return make_example(cfg, demonstration, query, position, rng)
 
 

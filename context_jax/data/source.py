@@ -2,12 +2,14 @@
 
 import abc
 import io
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from PIL import Image
 from tqdm import tqdm
 
+from context_jax import hosts
 from context_jax.config import Label, LabelFormat
 from context_jax.data.mask_checks import describe_values
 from context_jax.data.records import Notes, Record, decode, open_picture
@@ -94,6 +96,7 @@ class StoredSource(Source):
                 has_text[index] = mask.histogram()[TEXT] > 0
 
         check_each(self.name, read, range(len(self)), problems)
+        has_text = {index: has for part in hosts.gather(has_text) for index, has in part.items()}
         if has_text and not any(has_text.values()) and (file := self.record(min(has_text)).mask):
             raise InputError(
                 f"No mask of {self.name} has any text with --config.data.labels.text="
@@ -114,8 +117,9 @@ def check_each(
             return str(error)
         return None
 
-    results = tqdm(in_threads(problem, items), f"Checking {name}", len(items), False, delay=2)
-    problems = [*known, *filter(None, results)]
+    mine = hosts.share(items)
+    results = tqdm(in_threads(problem, mine), f"Checking {name}", len(mine), False, delay=2)
+    problems = [*known, *itertools.chain(*hosts.gather(list(filter(None, results))))]
     if len(problems) == 1:
         raise InputError(problems[0])
     if problems:

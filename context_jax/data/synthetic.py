@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageStat
 
+from context_jax import files
 from context_jax.config import LABELS, LabelFormat, SyntheticConfig
 from context_jax.data.records import File, Record, decode
 from context_jax.data.source import Source, check_each
@@ -115,7 +116,7 @@ def _open_photo(path: Path) -> Image.Image:
 
 
 def _listed(setting: str, location: str) -> list[Path]:
-    path = Path(location).expanduser()
+    path = files.location(location)
     if not path.exists():
         raise InputError(f"data.synthetic.{setting} names {location}, which does not exist.")
     return list_files(path) if path.is_dir() else [path]

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from context_jax import sheets
+from context_jax import images, sheets
 from context_jax.evaluation import metrics
 from context_jax.evaluation.demonstrations import GROUND_TRUTH
 from context_jax.evaluation.methods import Outcome
 from context_jax.evaluation.scoring import Scored, summarize
-from context_jax.files import replacing
+from context_jax.files import write_file
 
 _SCORES = ("fgiou", "fscore", "fscore_per_image", *metrics.REMOVAL, "input_psnr")
 _CASES = 6  # On each of the two sheets.
@@ -47,7 +47,7 @@ class Cases:
     def write(self, folder: Path) -> None:
         rows = [row for _, _, row in self.kept]
         for name, chosen in {"worst": rows[:_CASES], "best": rows[::-1][:_CASES]}.items():
-            sheets.stack(chosen).save(folder / f"{name}.png")
+            write_file(folder / f"{name}.png", images.encode(sheets.stack(chosen), "PNG"))
 
 
 def example_scores(scored: Scored) -> dict[str, float]:
@@ -67,7 +67,7 @@ def write_scores(folder: Path, trials: Sequence[Sequence[Scored]], about: dict[s
             lines.append(
                 json.dumps({"name": scored.name, "trial": trial, **scores, **shown}) + "\n"
             )
-    (folder / "per_image.jsonl").write_text("".join(lines))
+    write_file(folder / "per_image.jsonl", "".join(lines))
 
     summaries = [summarize(examples) for examples in trials]
     values = {name: [summary[name] for summary in summaries] for name in summaries[0]}
@@ -87,8 +87,7 @@ def write_scores(folder: Path, trials: Sequence[Sequence[Scored]], about: dict[s
         "query_labels_shown": saw_labels,
         "scores_that_read_the_label": [name for name in tainted if name in values],
     }
-    with replacing(folder / "metrics.json") as partial:
-        partial.write_text(json.dumps(result, indent=2) + "\n")
+    write_file(folder / "metrics.json", json.dumps(result, indent=2) + "\n")
     return result
 
 

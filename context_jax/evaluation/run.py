@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 from tqdm import tqdm
 
 from context_jax import hosts
@@ -18,6 +17,7 @@ from context_jax.evaluation import fid, paper, report
 from context_jax.evaluation.demonstrations import FixedExamples, RandomExamples, ground_truth
 from context_jax.evaluation.methods import Method, PredictionFolder, from_predictor
 from context_jax.evaluation.scoring import OfficialProtocol, Scored, Scorer
+from context_jax.files import is_url, location
 from context_jax.inference.predictor import Predictor
 
 
@@ -30,7 +30,8 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
     if is_papers and options.tile is None:
         options = dataclasses.replace(options, tile=0)
     try:
-        output.mkdir(parents=True, exist_ok=True)
+        if not is_url(output):
+            output.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{output} cannot be written to: {error.strerror}.") from error
     catalog.locate(spec, data, size=0)  # Fails now, if it must, rather than after the model loads.
@@ -40,7 +41,7 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
     if cfg.predictions:
         size = options.size or ModelConfig.size
         source = catalog.locate(spec, data, size)()
-        folder = PredictionFolder(Path(cfg.predictions), source)
+        folder = PredictionFolder(location(cfg.predictions), source)
         methods: Sequence[Method] = [folder]
         outputs, about = folder.outputs, {"predictions": cfg.predictions}
     else:
@@ -61,7 +62,7 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
 
     official = OfficialProtocol(options.dilation, size) if cfg.protocol == "official" else None
     trials, cases = _score(methods, source, Scorer(official, features))
-    if jax.process_index() == 0:
+    if hosts.index() == 0:
         about = {"dataset": source.name, "protocol": cfg.protocol, **about}
         result = report.write_scores(output, trials, about)
         cases.write(output)
@@ -106,10 +107,12 @@ def _score(
     methods: Sequence[Method], source: Source, scorer: Scorer
 ) -> tuple[list[list[Scored]], report.Cases]:
     """Each host takes every n-th example. The sheets show the first trial."""
-    mine = range(jax.process_index(), len(source), jax.process_count())
+    mine = hosts.share(range(len(source)))
     cases = report.Cases()
     trials: list[list[Scored]] = []
-    with tqdm(desc="Scoring", total=len(mine) * len(methods), disable=mine.start > 0) as progress:
+    with tqdm(
+        desc="Scoring", total=len(mine) * len(methods), disable=hosts.index() > 0
+    ) as progress:
         for method in methods:
             examples = []
             for outcome, scored in scorer.each(method(source, mine)):

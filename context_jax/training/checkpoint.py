@@ -1,6 +1,11 @@
 """A run's checkpoints. The step number also fixes the place in the data, so that is not saved."""
 
-from typing import Self
+import contextlib
+import logging
+import math
+import time
+from collections.abc import Iterator
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -8,42 +13,155 @@ import orbax.checkpoint as ocp
 import psutil
 from etils import epath
 
+from context_jax import hosts
 from context_jax.config import ModelConfig
+from context_jax.errors import InputError
 from context_jax.training.step import TrainState
 from context_jax.weights import store
 from context_jax.weights.store import Weights
 
+_log = logging.getLogger(__name__)
+
 
 class Checkpoints:
-    """Saves in the background; leaving the `with` block waits for the last save."""
+    """The latest states, and the best weights so far. All hosts must make the same calls.
 
-    def __init__(self, directory: epath.Path, keep: int) -> None:
-        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(directory, options=options)
+    Saves run in the background, and an older checkpoint is deleted only once a newer one is whole.
+    Leaving the `with` block waits for them.
+    """
+
+    def __init__(self, workdir: epath.Path, model: ModelConfig, keep: int) -> None:
+        self._workdir, self._model = workdir, model
+        with self._writing():
+            self._latest = _manager(workdir / "checkpoints", keep)
+            self._best = _manager(workdir / "best", 1)
+        self._best_score = -math.inf
+        if (step := self._best.latest_step()) is not None:
+            with contextlib.suppress(InputError):  # A damaged one is no standard to beat.
+                saved = store.restore(workdir / "best" / str(step), score=ocp.args.JsonRestore())
+                self._best_score = saved["score"]["value"]
+        self._best_score = hosts.gather(self._best_score)[0]
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._manager.close()
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        # If only this host has failed, the others will not meet it here.
+        if error is None or isinstance(error, hosts.SharedError) or hosts.count() == 1:
+            self._wait()
+            self._latest.close()
+            self._best.close()
 
-    def save(self, step: int, state: TrainState, model: ModelConfig) -> None:
-        items = store.save_items(Weights(model, state.params))
-        items["optimizer"] = ocp.args.StandardSave(state.optimizer)
-        self._manager.save(step, args=ocp.args.Composite(**items), force=True)
+    def save(self, step: int, state: TrainState) -> None:
+        if step == self._latest.latest_step():
+            return
+        self._save(self._latest, step, state, optimizer=state.optimizer)
         # On a CPU, a save in the background is a second copy in the memory that the step needs.
         size = sum(array.nbytes for array in jax.tree.leaves(state))
-        if jax.default_backend() == "cpu" and size > psutil.virtual_memory().total / 8:
-            self._manager.wait_until_finished()
+        is_large = size > psutil.virtual_memory().total / 8
+        if jax.default_backend() == "cpu" and any(hosts.gather(is_large)):
+            self._wait()
 
-    def restore(self, step: int, like: TrainState) -> TrainState:
-        """Reads a step straight into the shardings of `like`, whichever mesh wrote it."""
-        directory = self._manager.directory / str(step)
-        store.read_config(directory)  # Refuses a later format.
-        saved = store.restore(
-            directory,
-            params=ocp.args.StandardRestore(like.params),
-            optimizer=ocp.args.StandardRestore(like.optimizer),
-        )
-        count = jax.device_put(np.int32(step), like.step.sharding)
-        return TrainState(count, saved["params"], saved["optimizer"])
+    def save_if_best(self, step: int, state: TrainState, score: float) -> None:
+        # A resumed run passes again through steps that were judged before it was cut off.
+        if score > self._best_score and step > (self._best.latest_step() or 0):
+            self._best_score = score
+            self._save(self._best, step, state, score=score)
+
+    def check(self) -> None:
+        """Raises if a save has failed on this host."""
+        with self._writing():
+            self._latest.check_for_errors()
+            self._best.check_for_errors()
+
+    def _save(
+        self,
+        manager: ocp.CheckpointManager,
+        step: int,
+        state: TrainState,
+        optimizer: Any = None,
+        score: float | None = None,
+    ) -> None:
+        self._wait()
+        items = store.save_items(Weights(self._model, state.params), optimizer)
+        if score is not None:
+            items["score"] = ocp.args.JsonSave({"value": score})
+        with self._writing():
+            manager.save(step, args=ocp.args.Composite(**items), force=True)
+
+    def _wait(self) -> None:
+        """Orbax's own wait would hold the other hosts for minutes after a failure on one."""
+        while True:
+            with hosts.together():
+                is_saving = any(m.is_saving_in_progress() for m in (self._latest, self._best))
+                self.check()
+            if not any(hosts.gather(is_saving)):
+                break
+            time.sleep(0.02)
+        with hosts.together(), self._writing():
+            self._latest.wait_until_finished()
+            self._best.wait_until_finished()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except jax.errors.JaxRuntimeError:
+            raise
+        except Exception as error:  # Orbax and TensorStore report a full disk with many types.
+            raise InputError(
+                f"A checkpoint cannot be written in {self._workdir}: {store.reason(error)}. "
+                "The earlier ones are whole. Make room, and run the same command again."
+            ) from error
+
+
+def restore_latest(workdir: epath.Path, steps: list[int], like: TrainState) -> TrainState:
+    """Reads the newest of `steps` that is whole into the shardings of `like`, whatever wrote it."""
+    damaged: dict[int, store.DamagedError] = {}
+    for step in sorted(steps, reverse=True):
+        try:
+            params, optimizer = _restore(workdir / "checkpoints" / str(step), like)
+        except store.DamagedError as error:
+            damaged[step] = error.with_traceback(None)  # Its frames hold a whole state.
+            continue
+        # Only now is it certain that the fault lies in those checkpoints, and not in the storage.
+        with hosts.together():
+            for bad, damage in damaged.items() if hosts.index() == 0 else ():
+                place = _set_aside(workdir, bad)
+                _log.warning("%s\nIt is now %s; going back to step %d.", damage, place, step)
+        return TrainState(jax.device_put(np.int32(step), like.step.sharding), params, optimizer)
+    raise hosts.SharedError(f"{damaged[max(steps)]}\n{workdir} has no other that is whole.")
+
+
+def _restore(directory: epath.Path, like: TrainState) -> tuple[Any, Any]:
+    """Each host reads its own part, and all raise if any finds damage."""
+    damage = None
+    with hosts.together():
+        try:
+            description = store.read_description(directory)
+            saved = store.restore(
+                directory,
+                params=ocp.args.StandardRestore(like.params),
+                optimizer=ocp.args.StandardRestore(like.optimizer),
+            )
+        except store.DamagedError as error:
+            damage = str(error)
+    for message in filter(None, hosts.gather(damage)):
+        raise store.DamagedError(message)
+    store.verify(directory, description, params=saved["params"], optimizer=saved["optimizer"])
+    return saved["params"], saved["optimizer"]
+
+
+def _set_aside(workdir: epath.Path, step: int) -> epath.Path:
+    """Among the others, a damaged checkpoint would count as one of those that are kept."""
+    place = workdir / "damaged" / f"{step}-{time.strftime('%Y%m%d-%H%M%S')}"
+    try:
+        place.parent.mkdir(exist_ok=True)
+        return (workdir / "checkpoints" / str(step)).rename(place)
+    except OSError as error:
+        raise InputError(f"The damaged checkpoint {step} cannot be moved: {error}") from error
+
+
+def _manager(directory: epath.Path, keep: int) -> ocp.CheckpointManager:
+    options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
+    return ocp.CheckpointManager(directory, options=options)

@@ -1,28 +1,55 @@
 """What a run reports: every step to metrics.jsonl, means and pictures to TensorBoard."""
 
+import contextlib
 import json
 import math
 import os
+import tempfile
 import time
-from collections.abc import Mapping
-from typing import Self
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
-import tensorboardX
 from clu import metrics
 from etils import epath
 from PIL import Image
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tqdm import tqdm
+
+from context_jax.errors import InputError
+from context_jax.files import is_url
+
+_LINES, _BOARD = "metrics.jsonl", "tensorboard"
 
 
 class Logs:
-    """Opening the logs at `start` discards what an interrupted run wrote after that step."""
+    """Opening the logs at `start` discards what an interrupted run wrote after that step.
+
+    A bucket's files cannot be appended to, so those are written here and copied by `sync`.
+    """
 
     def __init__(self, workdir: epath.Path, start: int, total: int, batch_size: int) -> None:
-        self._lines = open(workdir / "metrics.jsonl", "ab+")  # noqa: SIM115
-        self._lines.seek(0)
-        self._lines.truncate(sum(len(self._lines.readline()) for _ in range(start)))
-        self._board = tensorboardX.SummaryWriter(str(workdir / "tensorboard"), purge_step=start + 1)
+        self._workdir, self._folder = workdir, Path(workdir)
+        self._batch_size = batch_size
+        self._means: dict[str, metrics.Average] = {}
+        self._clock: float | None = None
+        self._open = contextlib.ExitStack()
+        with self._writing():
+            if is_url(workdir):
+                self._folder = Path(self._open.enter_context(tempfile.TemporaryDirectory()))
+                if (workdir / _LINES).exists():
+                    (self._folder / _LINES).write_bytes((workdir / _LINES).read_bytes())
+            self._lines = self._open.enter_context(open(self._folder / _LINES, "ab+"))  # noqa: SIM115
+            self._lines.seek(0)
+            self._lines.truncate(sum(len(self._lines.readline()) for _ in range(start)))
+            (self._folder / _BOARD).mkdir(exist_ok=True)
+            # SummaryWriter writes from a thread, whose death on a full disk would hang the run.
+            self._board = EventsWriter(str(self._folder / _BOARD / "events"))
+            self._open.callback(self._board.close)
+            self._add_event(start + 1, session_log=SessionLog(status=SessionLog.START))
         self._bar = tqdm(
             desc="Training",
             initial=start,
@@ -31,17 +58,14 @@ class Logs:
             dynamic_ncols=True,
             mininterval=0.5,
         )
-        self._batch_size = batch_size
-        self._means: dict[str, metrics.Average] = {}
-        self._clock: float | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._bar.close()
-        self._board.close()
-        self._lines.close()
+        with contextlib.suppress(OSError):  # All that a checkpoint relies on has been synced.
+            self._open.close()
 
     def write_step(
         self, step: int, values: Mapping[str, float], scores: Mapping[str, float]
@@ -49,10 +73,11 @@ class Logs:
         """One line for one step, with its validation `scores` if it has any."""
         scores = {f"validation_{name}": score for name, score in scores.items()}
         line = {k: v if math.isfinite(v) else None for k, v in {**values, **scores}.items()}
-        self._lines.write(json.dumps({"step": step, **line}).encode() + b"\n")
-        self._lines.flush()
+        with self._writing():
+            self._lines.write(json.dumps({"step": step, **line}).encode() + b"\n")
+            self._lines.flush()
         for name, score in scores.items():
-            self._board.add_scalar(name.replace("_", "/", 1), score, step)
+            self._add_event(step, summary=summary.scalar(name.replace("_", "/", 1), score))
 
         for name, value in values.items():
             self._accumulate(name, total=value, count=1)
@@ -69,18 +94,38 @@ class Logs:
     def write_summary(self, step: int) -> None:
         """The means since the last summary."""
         for name, mean in self._means.items():
-            self._board.add_scalar(f"train/{name}", mean.compute(), step)
+            self._add_event(step, summary=summary.scalar(f"train/{name}", mean.compute()))
         self._means.clear()
+        with self._writing():
+            self._board.flush()
 
     def write_picture(self, step: int, picture: Image.Image) -> None:
-        self._board.add_image("predictions", np.asarray(picture), step, dataformats="HWC")
+        pixels = np.asarray(picture)
+        self._add_event(step, summary=summary.image("predictions", pixels, dataformats="HWC"))
 
     def sync(self) -> None:
-        """Puts the lines on disk, so that no checkpoint is ever ahead of them."""
-        os.fsync(self._lines.fileno())
-        self._board.flush()
+        """Puts the logs in the workdir for good, so that no checkpoint is ever ahead of them."""
+        with self._writing():
+            os.fsync(self._lines.fileno())
+            self._board.flush()
+            for path in self._folder.rglob("*.*") if is_url(self._workdir) else ():
+                (self._workdir / path.relative_to(self._folder)).write_bytes(path.read_bytes())
+
+    def _add_event(self, step: int, **content: Any) -> None:
+        with self._writing():
+            self._board.write_event(Event(wall_time=time.time(), step=step, **content))
 
     def _accumulate(self, name: str, total: float, count: float) -> None:
         # NumPy scalars: JAX ones would wait in the device's queue, behind a training step.
         mean = metrics.Average(total=np.float64(total), count=np.float64(count))
         self._means[name] = self._means[name].merge(mean) if name in self._means else mean
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"The logs cannot be written in {self._workdir}: {error.strerror or error}. "
+                "The checkpoints are whole. Make room, and run the same command again."
+            ) from error

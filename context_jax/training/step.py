@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import einops
@@ -20,6 +19,8 @@ from context_jax.errors import InputError
 from context_jax.model.network import Params, bind, init_params, param_shapes
 from context_jax.training.loss import Scalars, count_pixels, loss_terms, total_loss
 from context_jax.training.optimizer import make_optimizer
+
+MEMORY_REMEDY = "Lower mesh.device_batch, raise mesh.fsdp, or set model.remat."
 
 
 class TrainState(NamedTuple):
@@ -43,7 +44,11 @@ def init_state(cfg: Config, mesh: Mesh, pretrained: Params) -> TrainState:
     shardings = _shardings(cfg, mesh)
     given = traverse_util.flatten_dict(pretrained)
     places = traverse_util.flatten_dict(shardings.params)
-    given = {path: jax.device_put(array, places[path]) for path, array in given.items()}
+    # Unlike `device_put`, this does not send a copy of everything between hosts to compare them.
+    given = {
+        path: jax.make_array_from_callback(array.shape, places[path], array.__getitem__)
+        for path, array in given.items()
+    }
 
     @functools.partial(jax.jit, out_shardings=shardings, donate_argnums=0)
     def start(given: dict[tuple[str, ...], Array]) -> TrainState:
@@ -68,7 +73,7 @@ def accumulation_steps(cfg: Config, mesh: Mesh | AbstractMesh) -> int:
 
 def make_train_step(
     cfg: Config, schedule: optax.Schedule, mesh: Mesh | AbstractMesh
-) -> Callable[[TrainState, Batch], tuple[TrainState, Scalars]]:
+) -> jax.stages.Wrapped:
     """The step donates its state. Call it with `mesh` set as the current mesh."""
     optimizer, shardings = make_optimizer(cfg.optimizer, cfg.model), _shardings(cfg, mesh)
 
@@ -99,13 +104,7 @@ def compute_gradients(
 ) -> tuple[Params, Scalars]:
     """The gradient and the loss terms of a whole batch, summed over its passes."""
     counts, places = count_pixels(cfg.model, batch), _shardings(cfg, mesh).params
-    dropout_key = jax.random.fold_in(jax.random.key(cfg.seed), 2**31)  # Apart from the weights'.
-
-    def loss(params: Params, part: Batch) -> tuple[Array, Scalars]:
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(dropout_key, part.position)
-        output = bind(cfg.model, params)(part.grid, part.hidden, keys)
-        terms = loss_terms(cfg.model, cfg.loss.beta, output, part, counts)
-        return total_loss(cfg.loss, terms), terms
+    loss = functools.partial(loss_of_part, cfg, counts)
 
     def one_pass(part: Batch) -> tuple[Params, Scalars]:
         gradients, terms = jax.grad(loss, has_aux=True)(params, sharding.by_example(part))
@@ -120,6 +119,17 @@ def compute_gradients(
     zeros = optax.tree.zeros_like(jax.eval_shape(one_pass, jax.tree.map(lambda x: x[0], parts)))
     total, _ = jax.lax.scan(lambda sums, x: (optax.tree.add(sums, one_pass(x)), None), zeros, parts)
     return total
+
+
+def loss_of_part(
+    cfg: Config, counts: Scalars, params: Params, part: Batch
+) -> tuple[Array, Scalars]:
+    """What some examples add to the loss, and to each of its terms, of a batch with `counts`."""
+    dropout_key = jax.random.fold_in(jax.random.key(cfg.seed), 2**31)  # Apart from the weights'.
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(dropout_key, part.position)
+    output = bind(cfg.model, params)(part.grid, part.hidden, keys)
+    terms = loss_terms(cfg.model, cfg.loss.beta, output, part, counts)
+    return total_loss(cfg.loss, terms), terms
 
 
 def _start(cfg: Config, params: Params) -> TrainState:

@@ -1,16 +1,22 @@
 """Scores the model in training, with the predictor and the scores that `evaluate` uses."""
 
+import itertools
 from typing import NamedTuple
 
+from jax.sharding import Mesh
 from PIL import Image
 from tqdm import tqdm
 
-from context_jax import sheets
+from context_jax import hosts, sharding, sheets
+from context_jax.config import Config, PredictConfig
 from context_jax.evaluation.demonstrations import RandomExamples
 from context_jax.evaluation.methods import from_predictor
 from context_jax.evaluation.scoring import Scorer, summarize
 from context_jax.inference.predictor import Predictor
+from context_jax.model.network import Params
 from context_jax.training.inputs import Inputs
+from context_jax.training.step import MEMORY_REMEDY, accumulation_steps
+from context_jax.weights.store import Weights
 
 _SHOWN = 6
 
@@ -19,17 +25,33 @@ class Validation(NamedTuple):
     scores: dict[str, float]
     picture: Image.Image  # The first examples, one to a row: input, erased, mask.
 
+    def merit(self, score: str) -> float:
+        """`score`, or the other of the two if the labels do not allow it."""
+        return next(self.scores[x] for x in (score, "fgiou", "psnr") if x in self.scores)
 
-def validate(predictor: Predictor, inputs: Inputs, limit: int | None) -> Validation:
+
+def validate(cfg: Config, mesh: Mesh, inputs: Inputs, params: Params, is_final: bool) -> Validation:
     """With no validation set, this only draws two training examples, and gives no scores."""
+    options = PredictConfig(
+        batch_size=cfg.batch_size // accumulation_steps(cfg, mesh) // mesh.size,
+        tile=None if cfg.model.pixel_scale else 0,  # As the model is trained.
+    )
+    if hosts.count() > 1:  # Each host scores its share alone, since their tiles differ in number.
+        params, mesh = sharding.copy_to_each_host(params, mesh), sharding.local_mesh()
+    predictor = Predictor(Weights(cfg.model, params), mesh, options, (), MEMORY_REMEDY)
     training = list(inputs.training.values())
-    source, limit = (inputs.validation, limit) if inputs.validation else (training[0], 2)
+    source, limit = inputs.validation, None if is_final else cfg.report.validation_examples
+    if source is None:
+        source, limit = training[0], 2
     method = from_predictor(predictor, RandomExamples(training, predictor.reads, predictor.size))
-    indices = range(len(source))[:limit]
-    results = Scorer().each(method(source, indices))
-    examples, rows = [], []
-    for outcome, scored in tqdm(results, "Scoring", len(indices), leave=False, delay=2):
-        examples.append(scored)
-        if len(examples) <= _SHOWN:
-            rows.append(sheets.row([outcome.example.image, *outcome.prediction], outcome.name))
-    return Validation(summarize(examples) if inputs.validation else {}, sheets.stack(rows))
+
+    mine, found = hosts.share(range(len(source))[:limit]), []
+    with hosts.together():
+        results = Scorer().each(method(source, mine))
+        bar = tqdm(results, "Scoring", len(mine), leave=False, delay=2, disable=hosts.index() > 0)
+        for index, (outcome, scored) in zip(mine, bar, strict=True):
+            pictures = [outcome.example.image, *outcome.prediction]
+            row = sheets.row(pictures, outcome.name) if index < _SHOWN else None
+            found.append((index, scored, row))
+    _, examples, rows = zip(*sorted(itertools.chain(*hosts.gather(found))), strict=True)
+    return Validation(summarize(examples) if inputs.validation else {}, sheets.stack(rows[:_SHOWN]))

@@ -9,9 +9,10 @@ from typing import Any
 import filelock
 from etils import epath
 
+from context_jax import hosts
 from context_jax.config import DEFAULT_CHECKPOINT
 from context_jax.errors import InputError
-from context_jax.files import cache_folder
+from context_jax.files import absolute, cache_folder, is_url
 from context_jax.weights import store
 from context_jax.weights.pytorch import from_pytorch
 from context_jax.weights.store import Weights
@@ -37,7 +38,7 @@ def resolve(source: str | os.PathLike[str]) -> epath.Path:
     """The one checkpoint folder or tensor file that `source` stands for now."""
     if (source := os.fspath(source)).startswith(_HUB):
         return _cached(source)
-    path = store.absolute(source)
+    path = absolute(source)
     is_file = Path(source).suffix.lower() in SUFFIXES
     if not path.exists():
         origin = _PUBLISHED.get(path.name, "SOURCE")
@@ -47,6 +48,8 @@ def resolve(source: str | os.PathLike[str]) -> epath.Path:
         return _checkpoint_in(path)
     if not is_file:
         raise InputError(f"{source} is not a checkpoint: a folder or a {', '.join(SUFFIXES)} file.")
+    if is_url(source):
+        raise InputError(f"Copy {source} to this machine, or convert it to a folder in the bucket.")
     return epath.Path(source).expanduser()  # Not resolved: a link's target may have no suffix.
 
 
@@ -56,9 +59,9 @@ def _checkpoint_in(folder: epath.Path) -> epath.Path:
     if (folder / "model.safetensors").exists():  # Saved by transformers.
         return folder / "model.safetensors"
     steps = folder / "checkpoints" if (folder / "checkpoints").is_dir() else folder
-    if (latest := store.latest_step(steps)) is None:
+    if not (saved := store.saved_steps(steps)):
         raise InputError(f"{folder} holds no checkpoint.")
-    return steps / str(latest)
+    return steps / str(max(saved))
 
 
 def _read_file(path: Path) -> Weights:
@@ -89,6 +92,8 @@ def _cached(source: str) -> epath.Path:
     if not folder.exists():
         if not source.lower().endswith(".safetensors"):
             import_torch(f"Reading {source}")  # Before gigabytes are downloaded, not after.
+        if hosts.count() > 1:  # Orbax saves with all hosts at once, and they may share no disk.
+            return epath.Path(_download(source, parts))
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(f"{folder}.lock"):

@@ -6,6 +6,7 @@ both. docs/checkpoints.md describes the format.
 
 import dataclasses
 import os
+import re
 from typing import Any, NamedTuple
 
 import jax
@@ -16,9 +17,14 @@ from flax import traverse_util
 
 from context_jax.config import ModelConfig
 from context_jax.errors import InputError, listing
+from context_jax.files import absolute
 from context_jax.model.network import Params, param_shapes
 
 FORMAT_VERSION = 1
+
+
+class DamagedError(InputError):
+    """A checkpoint cannot be read, or does not hold what was saved."""
 
 
 class Weights(NamedTuple):
@@ -26,17 +32,17 @@ class Weights(NamedTuple):
     params: Params
 
 
-def describe(cfg: ModelConfig) -> dict[str, Any]:
-    """What a checkpoint records of its model."""
-    fields = {k: v for k, v in dataclasses.asdict(cfg).items() if k not in cfg.RUNTIME}
-    return {"format_version": FORMAT_VERSION, "model": fields}
-
-
-def save_items(weights: Weights) -> dict[str, ocp.args.CheckpointArgs]:
-    return {
-        "params": ocp.args.StandardSave(weights.params),
-        "config": ocp.args.JsonSave(describe(weights.config)),
+def save_items(weights: Weights, optimizer: Any = None) -> dict[str, ocp.args.CheckpointArgs]:
+    cfg, trees = weights.config, {"params": weights.params}
+    if optimizer is not None:
+        trees["optimizer"] = optimizer
+    description = {
+        "format_version": FORMAT_VERSION,
+        "model": {k: v for k, v in dataclasses.asdict(cfg).items() if k not in cfg.RUNTIME},
+        "checksums": {name: _checksum(tree) for name, tree in trees.items()},
     }
+    items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
+    return {**items, "config": ocp.args.JsonSave(description)}
 
 
 def unused(name: str | os.PathLike[str]) -> epath.Path:
@@ -66,48 +72,71 @@ def save(weights: Weights, directory: str | os.PathLike[str]) -> None:
         with ocp.Checkpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers)) as writer:
             writer.save(path, ocp.args.Composite(**items))
     except (OSError, ValueError) as error:
-        raise InputError(f"{directory} cannot be written: {_reason(error)}") from error
+        raise InputError(f"{directory} cannot be written: {reason(error)}") from error
 
 
-def read_config(directory: epath.Path) -> ModelConfig:
+def read_description(directory: epath.Path) -> dict[str, Any]:
     description = restore(directory, config=ocp.args.JsonRestore())["config"]
     if (version := description.get("format_version")) != FORMAT_VERSION:
         raise InputError(
             f"{directory} has checkpoint format {version}, and this release reads format "
             f"{FORMAT_VERSION}. Upgrade context_jax."
         )
-    return ModelConfig.from_dict(description["model"])
+    return description
 
 
 def load(directory: epath.Path) -> Weights:
     """Reads the parameters into host memory, whatever devices they were saved from."""
-    cfg = read_config(directory)
+    description = read_description(directory)
+    cfg = ModelConfig.from_dict(description["model"])
     shapes = param_shapes(cfg)
     as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
     params = restore(directory, params=ocp.args.PyTreeRestore(shapes, as_numpy))["params"]
     expected, found = (traverse_util.flatten_dict(tree, sep=".") for tree in (shapes, params))
     if wrong := [path for path in expected if found[path].shape != expected[path].shape]:
         raise InputError(f"In {directory}, these do not fit the model's sizes:{listing(wrong)}")
+    verify(directory, description, params=params)
     return Weights(cfg, params)
 
 
-def latest_step(directory: epath.Path) -> int | None:
-    """The newest whole checkpoint among a run's numbered ones."""
-    return max(ocp.utils.checkpoint_steps(directory), default=None)
-
-
-def absolute(path: str | os.PathLike[str]) -> epath.Path:
-    """Orbax needs absolute paths. A URL such as gs://bucket/run stays as it is."""
-    return epath.Path(path).expanduser().resolve()
+def saved_steps(directory: epath.Path) -> list[int]:
+    """Those of a run's numbered checkpoints that were written to the end."""
+    return ocp.utils.checkpoint_steps(directory)
 
 
 def restore(directory: epath.Path, **items: ocp.args.CheckpointArgs) -> Any:
+    """Each host reads on its own, so that one that fails leaves none waiting."""
+    alone = ocp.options.MultiprocessingOptions(None, active_processes={jax.process_index()})
     try:
-        with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
+        handler = ocp.CompositeCheckpointHandler()
+        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
             return checkpointer.restore(directory, ocp.args.Composite(**items))
+    except jax.errors.JaxRuntimeError:
+        raise
     except Exception as error:  # Orbax and TensorStore report damage with many types.
-        raise InputError(f"The checkpoint {directory} cannot be read: {_reason(error)}") from error
+        raise DamagedError(f"The checkpoint {directory} cannot be read: {reason(error)}") from error
 
 
-def _reason(error: Exception) -> str:
-    return str(error).partition("\n")[0][:300]
+def verify(directory: epath.Path, description: dict[str, Any], **trees: Any) -> None:
+    """Orbax notices a missing or shortened file, but not a changed number."""
+    for name, expected in description.get("checksums", {}).items():
+        if name in trees and _checksum(trees[name]) != expected:
+            raise DamagedError(f"The checkpoint {directory} is damaged: {name}/ has changed.")
+
+
+def reason(error: Exception) -> str:
+    """The cause, without the pages of context that TensorStore adds."""
+    if code := re.search(r"os_error_code='([0-9]+)'", str(error)):
+        return os.strerror(int(code[1]))
+    return str(getattr(error, "strerror", None) or error).partition("\n")[0][:300]
+
+
+def _checksum(tree: Any) -> int:
+    """The sum of all 32-bit words, which is the same however they are spread over devices."""
+    arrays = jax.tree.leaves(tree)
+    on_host = all(isinstance(array, np.ndarray) for array in arrays)
+    return sum(map(int, (_sums if on_host else jax.jit(_sums))(arrays))) % 2**32
+
+
+def _sums(arrays: list[Any]) -> list[Any]:
+    return [array.view(np.uint32).sum(dtype=np.uint32) for array in arrays]

@@ -1,0 +1,151 @@
+"""A stand-in for Cloud Storage on loopback: as much of its JSON API as our libraries use."""
+
+import base64
+import contextlib
+import email
+import http.server
+import itertools
+import json
+import re
+import threading
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import google_crc32c
+
+NOW = "2025-01-01T00:00:00.000Z"
+
+
+class Storage:
+    def __init__(self):
+        self.objects, self.uploads, self.generations = {}, {}, itertools.count(1)
+
+    def put(self, name, content):
+        self.objects[name] = content, next(self.generations)
+        return self.describe(name)
+
+    def describe(self, name):
+        content, generation = self.objects[name]
+        crc = base64.b64encode(google_crc32c.Checksum(content).digest()).decode()
+        facts = {"size": len(content), "generation": generation, "metageneration": 1, "crc32c": crc}
+        fixed = {"kind": "storage#object", "bucket": "bucket", "updated": NOW, "timeCreated": NOW}
+        return {"name": name, **fixed, **{key: str(value) for key, value in facts.items()}}
+
+    def answer(self, method, url, headers, body):
+        """The status, the content, and any headers."""
+        query = dict(parse_qsl(urlsplit(url).query))
+        route = re.search(r"/b/([^/]+)(/o)?/?([^/]*)(?:/\w+To/b/\w+/o/(.+))?", urlsplit(url).path)
+        if not route or route[1] != "bucket":
+            return 404, {"error": {"code": 404, "message": "The bucket does not exist."}}
+        if not route[2]:
+            return 200, {"kind": "storage#bucket", "name": "bucket"}
+        name = unquote(route[3]) or query.get("name")
+        generation = str(self.objects.get(name, (b"", 0))[1])
+        if query.get("ifGenerationMatch", generation) != generation:
+            return 412, {"error": {"code": 412, "message": "Precondition failed."}}
+        if url.startswith("/upload"):
+            return self.upload(name, query, headers, body)
+        if not name:
+            return 200, self.list(query)
+        if name not in self.objects:
+            return 404, {"error": {"code": 404, "message": "No such object."}}
+        content = self.objects[name][0]
+        if method == "DELETE":
+            del self.objects[name]
+            return 204, b""
+        if route[4]:
+            return 200, {"done": True, "resource": self.put(unquote(route[4]), content)}
+        if query.get("ifGenerationNotMatch") == generation:
+            return 304, b""
+        if query.get("alt") != "media":
+            return 200, self.describe(name)
+        facts = {"x-goog-generation": generation, "x-goog-stored-content-length": len(content)}
+        if not (span := re.fullmatch(r"bytes=(\d*)-(\d*)", headers.get("Range", ""))):
+            return 200, content, facts
+        first = int(span[1]) if span[1] else max(len(content) - int(span[2]), 0)
+        part = content[first : int(span[2]) + 1 if span[1] and span[2] else None]
+        facts["Content-Range"] = f"bytes {first}-{first + len(part) - 1}/{len(content)}"
+        return 206, part, facts
+
+    def list(self, query):
+        prefix, items, folders = query.get("prefix", ""), [], set()
+        for name in sorted(self.objects):
+            inside = query.get("startOffset", "") <= name < query.get("endOffset", "\uffff")
+            if inside and name.startswith(prefix):
+                head, slash, _ = name[len(prefix) :].partition("/")
+                if slash and query.get("delimiter"):
+                    folders.add(f"{prefix}{head}/")
+                else:
+                    items.append(self.describe(name))
+        return {"kind": "storage#objects", "items": items, "prefixes": sorted(folders)}
+
+    def upload(self, name, query, headers, body):
+        if upload := query.get("upload_id"):
+            self.uploads[upload][1] += body
+            if headers.get("Content-Range", "").endswith("*"):
+                return 308, b"", {"Range": f"bytes=0-{len(self.uploads[upload][1]) - 1}"}
+            return 200, self.put(*self.uploads.pop(upload))
+        if query["uploadType"] == "resumable":
+            upload = str(next(self.generations))
+            self.uploads[upload] = [name or json.loads(body)["name"], b""]
+            address = f"http://{headers['Host']}/upload/storage/v1/b/bucket/o?upload_id={upload}"
+            return 200, {}, {"Location": address}
+        if query["uploadType"] == "multipart":
+            message = f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode() + body
+            boundary = email.message_from_bytes(message).get_boundary().encode()
+            parts = body.split(b"--" + boundary)[1:3]
+            about, body = (re.split(rb"\r?\n\r?\n", part, maxsplit=1)[1] for part in parts)
+            name, body = json.loads(about)["name"], body[: -2 if about.endswith(b"\r\n") else -1]
+        return 200, self.put(name, body)
+
+
+@contextlib.contextmanager
+def serving(storage):
+    """Gives the environment that points every client here, and none at Google."""
+    lock = threading.Lock()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        protocol_version, wbufsize = "HTTP/1.1", 2**20
+
+        def respond(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            with lock:
+                status, content, *more = storage.answer(self.command, self.path, self.headers, body)
+            headers = more[0] if more else {}
+            if isinstance(content, dict):
+                content, headers["Content-Type"] = json.dumps(content).encode(), "application/json"
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": len(content)}).items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(content)
+
+        def handle_expect_100(self):
+            super().handle_expect_100()
+            self.wfile.flush()
+            return True
+
+        def log_message(self, *_):
+            pass
+
+        do_GET = do_POST = do_PUT = do_DELETE = respond
+
+    class Server(http.server.ThreadingHTTPServer):
+        request_queue_size = 256
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        yield {
+            "STORAGE_EMULATOR_HOST": f"http://{address}",
+            "CLOUD_STORAGE_EMULATOR_ENDPOINT": f"http://{address}",
+            "TENSORSTORE_GCS_HTTP_URL": f"http://{address}",
+            "TENSORSTORE_GCS_BACKEND": "gcs",
+            "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
+            "GOOGLE_APPLICATION_CREDENTIALS": "/nonexistent",
+            "GCE_METADATA_ROOT": address,
+            "GCE_METADATA_HOST": address,
+            "GCE_METADATA_IP": address,
+            "FSSPEC_GCS_TOKEN": "anon",
+            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+        }
+        server.shutdown()

@@ -1,0 +1,104 @@
+"""Kills, full disks, damage and divergence, each against real processes."""
+
+import os
+import random
+import shutil
+import signal
+import time
+
+import jax
+import numpy as np
+import psutil
+import pytest
+from runs import STEPS, final_state, finish, logged, saved, start, start_until, wait_for
+
+from context_jax.weights.sources import load_weights
+
+KILLS = int(os.environ.get("KILLS", 2))  # `make soak` asks for more.
+
+
+def test_a_run_that_is_killed_at_random_ends_as_one_that_is_not(tmp_path):
+    often, rng = "--config.report.checkpoint_every=1", random.Random(KILLS)
+    whole, twin = tmp_path / "whole", tmp_path / "twin"
+    finish(start(whole))
+    interrupted_saves = 0
+    for kill, step in enumerate(sorted(rng.sample(range(2, STEPS - 5), KILLS))):
+        (process,) = start_until(twin, max(step, len(logged(twin)) + 1) if kill else step, often)
+        if kill % 2:
+            time.sleep(rng.uniform(0, 0.2))
+        else:
+            wait_for(lambda: any((twin / "checkpoints").glob("*tmp*/params*")), [process])
+        process.kill()
+        finish([process], status=-signal.SIGKILL)
+        interrupted_saves += any((twin / "checkpoints").glob("*tmp*"))
+    assert interrupted_saves
+    with open(twin / "metrics.jsonl", "a") as log:
+        log.write('{"step": 9')  # A kill in the middle of a write.
+    assert "Resuming" in finish(start(twin))[0]
+    assert logged(twin) == logged(whole)
+    assert saved(twin, "best") == saved(whole, "best")
+    np.testing.assert_equal(final_state(twin), final_state(whole))
+
+
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs Linux's prlimit")
+def test_a_full_disk_and_then_damage_never_cost_the_last_good_checkpoint(tmp_path):
+    whole, run = tmp_path / "whole", tmp_path / "run"
+    finish(start(whole))
+    (process,) = start(run, "--config.report.validate_every=0")
+    wait_for((run / "checkpoints/14").exists, [process])
+    # The logs still fit, and a checkpoint does not.
+    psutil.Process(process.pid).rlimit(psutil.RLIMIT_FSIZE, (20_000, 20_000))
+    (errors,) = finish([process], status=1)
+    assert "A checkpoint cannot be written" in errors and "File too large" in errors
+    older, newest = saved(run)[-2:]
+    assert load_weights(run).config.size == 16
+
+    # A few changed bytes, which no decoder notices.
+    files = (
+        path for path in (run / f"checkpoints/{newest}/optimizer").rglob("*") if path.is_file()
+    )
+    largest = max(files, key=lambda path: path.stat().st_size)
+    content = bytearray(largest.read_bytes())
+    content[len(content) // 2] ^= 1
+    largest.write_bytes(content)
+    hopeless = shutil.copytree(run, tmp_path / "hopeless")
+    (errors,) = finish(start(run))
+    assert f"checkpoints/{newest}" in errors and f"going back to step {older}" in errors
+    assert len(list((run / "damaged").iterdir())) == 1
+    np.testing.assert_equal(final_state(run), final_state(whole))
+
+    for step in saved(hopeless)[:-1]:
+        shutil.rmtree(hopeless / f"checkpoints/{step}/params")
+    before = sorted(hopeless.rglob("*"))
+    assert "no other that is whole" in finish(start(hopeless), status=1)[0]
+    assert sorted(hopeless.rglob("*")) == before
+
+
+def test_a_diverging_run_stops_and_names_the_step_and_its_examples(tmp_path):
+    (errors,) = finish(start(tmp_path, "--config.loss.mask_weight=1e38"), status=1)
+    assert "not finite in steps 1 to 10" in errors
+    assert errors.count("of synthetic:train, shown") == 8
+    assert logged(tmp_path)[0]["gradient_norm"] is None
+    assert all(np.isfinite(x).all() for x in jax.tree.leaves(load_weights(tmp_path).params))
+
+
+def test_a_dead_data_worker_ends_the_run_and_loses_no_step(tmp_path):
+    (process,) = start_until(tmp_path, 2, "--config.data.workers=1")
+    for child in psutil.Process(process.pid).children():
+        if "spawn_main" in " ".join(child.cmdline()):
+            child.kill()
+    assert "A data worker has died" in finish([process], status=1, timeout=60)[0]
+    assert saved(tmp_path)[-1] == len(logged(tmp_path))
+
+
+def test_a_workdir_takes_one_run_at_a_time_and_a_killed_one_leaves_no_workers(tmp_path):
+    (process,) = start_until(tmp_path, 1, "--config.data.workers=1")
+    trainer = psutil.Process(process.pid)
+    process.send_signal(signal.SIGSTOP)
+    try:
+        assert trainer.children()
+        assert not trainer.net_connections()  # One machine needs no network.
+        assert "Another run" in finish(start(tmp_path), status=1)[0]
+    finally:
+        process.kill()
+        process.communicate(timeout=60)  # Its pipes close only when its workers have gone too.
