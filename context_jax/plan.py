@@ -1,0 +1,56 @@
+"""Says whether a config's training step fits on a cluster or a TPU slice, without using one."""
+
+import argparse
+import os
+import sys
+
+from context_jax.errors import run_command
+from context_jax.flags import load_config
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m context_jax.plan",
+        description=__doc__,
+        epilog="Change the config as for train. The exit status is 3 if the step does not fit.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--config", required=True, help="a config file, such as configs/contextv.py")
+    add(
+        "--topology", required=True, help="such as a100-16, h100-8, v4-32, v5e-64, v5p-32 or v6e-64"
+    )
+    add("--estimate", action="store_true", help="do not compile, even where that is possible")
+    args, overrides = parser.parse_known_args()
+    cfg = load_config(args.config, overrides)
+    os.environ["JAX_PLATFORMS"] = "cpu"  # Leaves this machine's own accelerators alone.
+
+    from context_jax.training import footprint
+    from context_jax.training.step import MEMORY_REMEDY
+    from context_jax.training.topology import Topology
+
+    topology = Topology.parse(args.topology)
+    found = footprint.measure(cfg, topology, may_compile=not args.estimate)
+    chip, (data, fsdp) = topology.chip, found.mesh
+    fits = found.memory <= chip.memory
+    origin = "the compiler's figure" if found.is_compiled else "an estimate; the step was lowered"
+    print(f"Devices: {topology.chips} x {chip.kind}, as data {data} x fsdp {fsdp}")
+    print(f"Batch:   {cfg.batch_size}, as {found.passes} x {found.device_batch} on each device")
+    print(f"Memory:  {found.memory / 1e9:.1f} GB on each device ({origin})")
+    print(f"State:   {found.state / 1e9:.1f} GB of that are the parameters and Adam's moments")
+    print(
+        f"Traffic: {found.fsdp_traffic / 1e9:.1f} GB along fsdp and {found.data_traffic / 1e9:.2f} "
+        "GB along data, from each device in each step (an estimate)"
+    )
+    print(
+        f"It {'fits' if fits else 'does not fit'} in the {chip.memory / 1e9:.0f} GB that JAX gets."
+    )
+    if chip.platform == "cuda" and not found.is_compiled and not args.estimate:
+        print('For the compiler\'s figure, which needs no GPU, run: pip install -e ".[cuda]"')
+    if not fits:
+        print(MEMORY_REMEDY)
+        sys.exit(3)
+
+
+if __name__ == "__main__":
+    run_command(main)
