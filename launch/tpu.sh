@@ -1,0 +1,124 @@
+#!/usr/bin/env bash
+# Trains on a Cloud TPU slice of spot VMs. It creates the slice, installs this checkout's last
+# commit, runs on all workers, starts again after pre-emption, and deletes the slice at the end.
+#
+# Usage: launch/tpu.sh [--dry-run] NAME ZONE TYPE FLAG OF context_jax.train...
+#   launch/tpu.sh context us-east5-a v5p-32 --config=configs/contextv.py --workdir=gs://b/run \
+#     --config.data.root=gs://b/sets --config.init=gs://b/seggpt
+#
+# If this script is interrupted, the slice goes on training and costing money; the same command
+# takes it up again. RUNTIME names another software version, and SPOT=0 asks for on-demand VMs.
+set -euo pipefail
+
+readonly STOPPED=75 POLL=${POLL_SECONDS:-60}
+
+dry_run=0
+if [[ ${1:-} == --dry-run ]]; then
+  dry_run=1
+  shift
+fi
+if (($# < 4)); then
+  sed -n '2,10s/^# \{0,1\}//p' "$0" >&2
+  exit 2
+fi
+readonly name=$1 zone=$2 type=${3/#v5e-/v5litepod-}
+shift 3
+readonly flags=("$@")
+if [[ " $* " != *" --workdir"[=\ ]gs://* ]]; then
+  echo "error: A slice's disks go with it, so give --workdir=gs://BUCKET/FOLDER." >&2
+  exit 2
+fi
+case $type in
+  v5litepod-*) runtime=v2-alpha-tpuv5-lite ;;
+  v5p-*) runtime=v2-alpha-tpuv5 ;;
+  v6e-*) runtime=v2-alpha-tpuv6e ;;
+  *) runtime=tpu-ubuntu2204-base ;;
+esac
+
+tpus() {
+  if ((dry_run)); then
+    printf '%q ' gcloud compute tpus "$@" --zone="$zone" --quiet >&2
+    echo >&2
+  else
+    gcloud compute tpus "$@" --zone="$zone" --quiet
+  fi
+}
+
+on() { tpus tpu-vm ssh "$name" --worker="$1" --command="$2"; }
+
+# Empty if there is no such slice. It fails if the question itself fails.
+state() { tpus queued-resources list --filter="name~/$name\$" --format='value(state.state)'; }
+
+create() {
+  local options=(--node-id="$name" --accelerator-type="$type" --runtime-version="${RUNTIME:-$runtime}")
+  if [[ ${SPOT:-1} != 0 ]]; then options+=(--spot); fi
+  tpus queued-resources create "$name" "${options[@]}"
+}
+
+delete() { tpus queued-resources delete "$name" --force; }
+
+# The images' own Python is too old, so uv fetches one.
+install() {
+  tpus tpu-vm scp "$archive" "$name:context_jax.tar" --worker=all &&
+    on all 'rm -rf context_jax && mkdir context_jax && cd context_jax && tar xf ../context_jax.tar &&
+      python3 -m pip install --quiet --target=.uv uv && .uv/bin/uv venv --quiet --python=3.12 &&
+      .uv/bin/uv pip install --quiet --editable ".[tpu]"'
+}
+
+# Detached, so that the run outlives this connection. ssh hands its command to a shell, and that
+# one starts another, so the user's flags are quoted once for the one and pass through the other.
+start() {
+  # shellcheck disable=SC2016
+  local job='echo $$ >pid; .venv/bin/python -m context_jax.train "$@"; echo $? >status'
+  on all "cd context_jax && if [ ! -e pid ]; then touch pid; nohup bash -c $(printf '%q ' \
+    "$job" train --stopped-status="$STOPPED" "${flags[@]}") </dev/null >train.log 2>&1 & fi"
+}
+
+# One of: new, running, lost (the machine has restarted), or the trainer's exit status.
+progress() {
+  # shellcheck disable=SC2016
+  on 0 'if [ ! -e context_jax/pid ]; then echo new; elif kill -0 "$(cat context_jax/pid)" 2>/dev/null
+    then echo running; else cat context_jax/status 2>/dev/null || echo lost; fi'
+}
+
+finish() {
+  on 0 'tail -n 20 context_jax/train.log' || true
+  delete
+  exit "$1"
+}
+
+archive=$(mktemp)
+trap 'rm -f "$archive"' EXIT
+git -C "$(dirname "$0")/.." archive HEAD >"$archive"
+if ((dry_run)); then
+  create && state && install && start && progress && finish 0
+fi
+
+failures=0
+while true; do
+  case $(state || echo UNKNOWN) in
+    "") create ;;
+    SUSPENDED)
+      echo "The slice was pre-empted. Asking for another." >&2
+      failures=0
+      delete || true
+      ;;
+    FAILED)
+      tpus queued-resources describe "$name" >&2
+      delete
+      exit 1
+      ;;
+    ACTIVE)
+      case $(progress || echo unreachable) in
+        new) { install && start; } || ((++failures < 5)) || finish 1 ;;
+        running) failures=0 ;;
+        unreachable) ((++failures < 30)) || finish 1 ;;
+        0) finish 0 ;;
+        "$STOPPED" | lost) delete || true ;;
+        # Pre-emption of one worker fails the others first, and shows in the state only later.
+        *) ((++failures < 5)) || finish 1 ;;
+      esac
+      ;;
+  esac
+  sleep "$POLL"
+done
