@@ -16,6 +16,16 @@ def listing(items: Sequence[str], limit: int = 20) -> str:
     return "".join(f"\n  {item}" for item in [*items[:limit], *rest])
 
 
+def explanation(error: BaseException) -> str | None:
+    """The message for an error that is no fault of ours, and so needs no traceback."""
+    if isinstance(error, InputError):
+        return str(error)
+    is_buckets = type(error).__module__.startswith(("gcsfs", "google.auth", "google.api_core"))
+    if is_buckets or (isinstance(error, OSError) and str(error).startswith("Forbidden")):
+        return f"Cloud Storage refused a request. Check your credentials. It said: {error}"
+    return None
+
+
 def run_command(main: Callable[[], None]) -> None:
     """Runs a command, turning an InputError into its message and exit status 1."""
     logger = logging.getLogger("context_jax")
@@ -26,15 +36,18 @@ def run_command(main: Callable[[], None]) -> None:
     warnings.filterwarnings("ignore", "Image size")  # Pillow's, at half of the limit that we state.
     try:
         main()
-    except InputError as error:
-        sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception as error:
+        if message := explanation(error):
+            sys.exit(f"error: {message}")
+        raise
 
 
 def _quiet_storage_errors() -> None:
-    """Orbax and TensorStore print pages of traceback for a failure that we go on to explain."""
-    logging.getLogger("absl").addFilter(lambda record: not record.exc_info)
+    """Storage libraries print pages of traceback for a failure that we go on to explain."""
+    for name in ("absl", "gcsfs"):
+        logging.getLogger(name).addFilter(lambda record: not record.exc_info)
     report = sys.unraisablehook
     # Once for each array that was still being read or written.
     sys.unraisablehook = lambda x: str(x.exc_value) == "Event loop is closed" or report(x)

@@ -21,7 +21,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from context_jax.config import HostsConfig
-from context_jax.errors import InputError
+from context_jax.errors import InputError, explanation
 
 Value = TypeVar("Value")
 
@@ -89,6 +89,7 @@ def joined(cfg: HostsConfig) -> Iterator[None]:
     jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(**options)
     _has_joined = True
+    gather(None)  # CPUs connect at their first meeting, and wait only 30 seconds for that.
     if index():
         logging.getLogger("context_jax").setLevel(logging.ERROR)
     try:
@@ -103,9 +104,11 @@ def joined(cfg: HostsConfig) -> Iterator[None]:
 
 def _runtime_options(cfg: HostsConfig) -> dict[str, Any] | None:
     if cfg.coordinator:
+        # Any other name may mean loopback to its own machine, so there JAX listens everywhere.
+        is_local = cfg.coordinator.startswith(("127.", "localhost:", "[::1]:"))
         return {
             "coordinator_address": cfg.coordinator,
-            "coordinator_bind_address": cfg.coordinator,
+            "coordinator_bind_address": cfg.coordinator if is_local else None,
             "num_processes": cfg.hosts,
             "process_id": cfg.host_index,
             "cluster_detection_method": "deactivate",
@@ -129,8 +132,8 @@ def _is_tpu_slice() -> bool:
 
 
 def _describe(error: BaseException) -> str:
-    if isinstance(error, InputError):
-        return str(error)
+    if message := explanation(error):
+        return message
     if isinstance(error, KeyboardInterrupt):
         return "Interrupted."
     if "gloo" in str(error).lower():

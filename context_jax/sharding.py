@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
+from jax.experimental import mesh_utils
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from context_jax.errors import InputError
 
@@ -17,11 +18,11 @@ Tree = TypeVar("Tree")
 
 
 def make_mesh(fsdp: int = 0) -> Mesh:
-    """A mesh of all devices. By default `fsdp` spans one host, whose links are the fastest."""
+    """A mesh of all devices. By default `fsdp` is as large as one host."""
     shape = mesh_shape(jax.device_count(), fsdp or jax.local_device_count())
+    # `jax.make_mesh` refuses this shape on an 8 x 8 v6e, and any on the GPUs of several hosts.
     if jax.default_backend() == "tpu":  # Laid out along the chips' links.
-        return jax.make_mesh(shape, AXES, axis_types=(AxisType.Auto,) * 2)
-    # `jax.make_mesh` refuses GPUs of several hosts, which it takes for separate slices.
+        return Mesh(mesh_utils.create_device_mesh(shape, allow_split_physical_axes=True), AXES)
     return Mesh(np.reshape(sorted(jax.devices(), key=lambda d: d.process_index), shape), AXES)
 
 

@@ -9,7 +9,7 @@
 # Start it in the Python environment to train in. That and the workdir must be on a shared disk.
 set -euo pipefail
 
-readonly STOPPED=75
+readonly STOPPED=75 TERMINATED=143 # By SIGTERM: between two steps, or before or after them all.
 
 submit() {
   local run=() options=() index
@@ -46,7 +46,8 @@ in_job() {
   srun --kill-on-bad-exit=0 --wait=120 --cpu-bind=none \
     "${PYTHON:-python}" -m context_jax.train --stopped-status="$STOPPED" "$@" || status=$?
   # A job that its owner has cancelled is no longer running, and must not come back.
-  if ((status == STOPPED)) && [[ $(squeue --noheader --job="$SLURM_JOB_ID" --format=%T) == RUNNING ]]; then
+  if ((status == STOPPED || status == TERMINATED)) &&
+    [[ $(squeue --noheader --job="$SLURM_JOB_ID" --format=%T) == RUNNING ]]; then
     scontrol requeue "$SLURM_JOB_ID"
   fi
   exit "$status"

@@ -10,7 +10,7 @@
 # takes it up again. RUNTIME names another software version, and SPOT=0 asks for on-demand VMs.
 set -euo pipefail
 
-readonly STOPPED=75 POLL=${POLL_SECONDS:-60}
+readonly STOPPED=75 TERMINATED=143 POLL=${POLL_SECONDS:-60}
 
 dry_run=0
 if [[ ${1:-} == --dry-run ]]; then
@@ -24,6 +24,7 @@ fi
 readonly name=$1 zone=$2 type=${3/#v5e-/v5litepod-}
 shift 3
 readonly flags=("$@")
+run=$(printf '%s\0' "$@" | cksum | tr ' ' -)
 if [[ " $* " != *" --workdir"[=\ ]gs://* ]]; then
   echo "error: A slice's disks go with it, so give --workdir=gs://BUCKET/FOLDER." >&2
   exit 2
@@ -70,20 +71,24 @@ install() {
 start() {
   # shellcheck disable=SC2016
   local job='echo $$ >pid; .venv/bin/python -m context_jax.train "$@"; echo $? >status'
-  on all "cd context_jax && if [ ! -e pid ]; then touch pid; nohup bash -c $(printf '%q ' \
+  on all "cd context_jax && if [ ! -e pid ]; then echo $run >run; touch pid; nohup bash -c $(printf '%q ' \
     "$job" train --stopped-status="$STOPPED" "${flags[@]}") </dev/null >train.log 2>&1 & fi"
 }
 
-# One of: new, running, lost (the machine has restarted), or the trainer's exit status.
+# One of: new, other (flags), running, lost (the machine has restarted), or the exit status.
 progress() {
-  # shellcheck disable=SC2016
-  on 0 'if [ ! -e context_jax/pid ]; then echo new; elif kill -0 "$(cat context_jax/pid)" 2>/dev/null
-    then echo running; else cat context_jax/status 2>/dev/null || echo lost; fi'
+  on 0 "if [ ! -e context_jax/pid ]; then echo new
+    elif ! grep -qx $run context_jax/run; then echo other
+    elif kill -0 \$(cat context_jax/pid) 2>/dev/null; then echo running
+    else cat context_jax/status 2>/dev/null || echo lost; fi"
 }
 
 finish() {
-  on 0 'tail -n 20 context_jax/train.log' || true
-  delete
+  on all 'tail -n 20 context_jax/train.log' || true
+  until delete; do
+    echo "warning: The slice $name is not deleted yet, and still costs money." >&2
+    sleep "$POLL"
+  done
   exit "$1"
 }
 
@@ -104,17 +109,20 @@ while true; do
       delete || true
       ;;
     FAILED)
-      tpus queued-resources describe "$name" >&2
-      delete
-      exit 1
+      tpus queued-resources describe "$name" >&2 || true
+      finish 1
       ;;
     ACTIVE)
       case $(progress || echo unreachable) in
         new) { install && start; } || ((++failures < 5)) || finish 1 ;;
+        other)
+          echo "error: The slice $name has a run with other flags. Choose another name." >&2
+          exit 2
+          ;;
         running) failures=0 ;;
         unreachable) ((++failures < 30)) || finish 1 ;;
         0) finish 0 ;;
-        "$STOPPED" | lost) delete || true ;;
+        "$STOPPED" | "$TERMINATED" | lost) delete || true ;;
         # Pre-emption of one worker fails the others first, and shows in the state only later.
         *) ((++failures < 5)) || finish 1 ;;
       esac

@@ -33,7 +33,11 @@ class Storage:
     def answer(self, method, url, headers, body):
         """The status, the content, and any headers."""
         query = dict(parse_qsl(urlsplit(url).query))
-        route = re.search(r"/b/([^/]+)(/o)?/?([^/]*)(?:/\w+To/b/\w+/o/(.+))?", urlsplit(url).path)
+        route = re.search(
+            r"/b/([^/]+)(/o)?/?([^/]*)(?:/(\w+)To(?:/b/\w+)?/o/(.+))?", urlsplit(url).path
+        )
+        if route and route[1] == "private":
+            return 401, {"error": {"code": 401, "message": "Anonymous caller."}}
         if not route or route[1] != "bucket":
             return 404, {"error": {"code": 404, "message": "The bucket does not exist."}}
         if not route[2]:
@@ -52,8 +56,10 @@ class Storage:
         if method == "DELETE":
             del self.objects[name]
             return 204, b""
+        if route[4] == "move":
+            return 200, self.put(unquote(route[5]), self.objects.pop(name)[0])
         if route[4]:
-            return 200, {"done": True, "resource": self.put(unquote(route[4]), content)}
+            return 200, {"done": True, "resource": self.put(unquote(route[5]), content)}
         if query.get("ifGenerationNotMatch") == generation:
             return 304, b""
         if query.get("alt") != "media":

@@ -1,6 +1,7 @@
 """Workdirs, checkpoints and data under gs://, against a stand-in for Cloud Storage."""
 
 import json
+import re
 import signal
 import threading
 import time
@@ -42,7 +43,12 @@ def test_a_run_lives_in_a_bucket_from_its_data_to_its_scores(storage, tmp_path):
     wait_for(lambda: "run/metrics.jsonl" in storage.objects, [process])
     process.send_signal(signal.SIGTERM)
     assert "Stopped at step" in finish([process])[0]
-    assert "Resuming" in finish(start("gs://bucket/run", *flags, cwd=tmp_path, hosts=2))[0]
+    for name in [name for name in storage.objects if name.startswith("run/checkpoints/")]:
+        if "/params/" not in name:  # A newer checkpoint, which has lost its parameters.
+            newer = re.sub(r"checkpoints/\d+", "checkpoints/59", name)
+            storage.put(newer, storage.objects[name][0])
+    errors = finish(start("gs://bucket/run", *flags, cwd=tmp_path, hosts=2))[0]
+    assert "It is now gs://bucket/run/damaged/59" in errors and "Resuming" in errors
 
     lines = storage.objects["run/metrics.jsonl"][0].splitlines()
     assert [json.loads(line)["step"] for line in lines] == list(range(1, STEPS + 1))
@@ -54,6 +60,11 @@ def test_a_run_lives_in_a_bucket_from_its_data_to_its_scores(storage, tmp_path):
     run_command("evaluate", "--checkpoint=gs://bucket/run/best", *flags, cwd=tmp_path)
     assert json.loads(storage.objects["scores/metrics.json"][0])["images"] == 3
     assert [path.name for path in tmp_path.iterdir()] == ["held_out"]  # No folder named "gs:".
+
+
+def test_a_bucket_that_refuses_gives_one_error(storage):
+    flags = "gs://private/run", "--output=gs://bucket/copy"
+    assert "Check your credentials" in run_command("convert", *flags, status=1)[1]
 
 
 def test_a_lease_is_refused_while_its_holder_lives_and_taken_over_once_it_is_dead(monkeypatch):

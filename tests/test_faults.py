@@ -11,7 +11,11 @@ import numpy as np
 import psutil
 import pytest
 from runs import STEPS, final_state, finish, logged, saved, start, start_until, wait_for
+from support import random_params, tiny_config
 
+from context_jax.files import absolute
+from context_jax.training.checkpoint import Checkpoints
+from context_jax.training.step import TrainState
 from context_jax.weights.sources import load_weights
 
 KILLS = int(os.environ.get("KILLS", 2))  # `make soak` asks for more.
@@ -102,3 +106,17 @@ def test_a_workdir_takes_one_run_at_a_time_and_a_killed_one_leaves_no_workers(tm
     finally:
         process.kill()
         process.communicate(timeout=60)  # Its pipes close only when its workers have gone too.
+
+
+def test_a_best_score_counts_only_under_the_settings_that_gave_it(tmp_path):
+    def offer(step, score, *flags):
+        cfg = tiny_config(*flags)
+        with Checkpoints(absolute(tmp_path), cfg) as checkpoints:
+            checkpoints.save_if_best(step, TrainState(step, random_params(cfg.model), None), score)
+        return saved(tmp_path, "best")
+
+    assert [offer(1, 85), offer(2, 80), offer(3, 38, "--config.report.best_by=psnr")] == [
+        [1],
+        [1],
+        [3],
+    ]

@@ -71,6 +71,7 @@ SKIP_OPTIONS = 'while [[ $1 == --* ]]; do echo "$1" >>options; shift; done; exec
         (0, "RUNNING", False),
         (1, "RUNNING", False),
         (75, "RUNNING", True),
+        (143, "RUNNING", True),
         (75, "COMPLETING", False),
     ],
 )

@@ -46,7 +46,7 @@ def matrix_rate(dtype: str) -> float:
     return max(map(rate, (1024, 2048) if on_cpu else (4096, 8192, 16384)))
 
 
-def kernel_error(dtype: str, grids: list[tuple[int, int]]) -> tuple[str, float]:
+def kernel_error(kernel: str, dtype: str, grids: list[tuple[int, int]]) -> tuple[str, float]:
     """The kernel's name, and its worst error in any output or gradient, against dense float32."""
 
     @functools.partial(jax.jit, static_argnums=0)
@@ -63,11 +63,12 @@ def kernel_error(dtype: str, grids: list[tuple[int, int]]) -> tuple[str, float]:
         keys = jax.random.split(jax.random.key(0), len(shapes))
         drawn = zip(keys, shapes, scales, strict=True)
         inputs = [scale * jax.random.normal(key, shape, dtype) for key, shape, scale in drawn]
-        found, expected = run("auto", *inputs), run("dense", *(x.astype("float32") for x in inputs))
+        found, expected = run(kernel, *inputs), run("dense", *(x.astype("float32") for x in inputs))
         return [abs(a - b).max() / abs(b).max() for a, b in zip(found, expected, strict=True)]
 
     worst = errors([(2, 256, 2, 128)] * 2 + [(2, 384, 2, 128)] * 2, [1] * 4)  # The aggregation's.
     for grid in grids:
         shapes = [(1, math.prod(grid), 2, 64)] * 4 + [(2 * n - 1, 64) for n in grid]
         worst += errors(shapes, [1] * 4 + [0.1] * 2)
-    return choose_backend(jnp.dtype(dtype)), float(jnp.stack(worst).max())
+    name = choose_backend(jnp.dtype(dtype)) if kernel == "auto" else kernel
+    return name, float(jnp.stack(worst).max())

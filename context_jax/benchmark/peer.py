@@ -10,8 +10,12 @@ from context_jax.benchmark.measure import Case, Measurement, fastest, peak_resid
 from context_jax.config import ModelConfig, OptimizerConfig
 
 
-def is_installed() -> bool:
-    return all(map(importlib.util.find_spec, ("torch", "transformers")))
+def can_run(platform: str) -> bool:
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        return False
+    import torch
+
+    return platform == "cpu" or (platform == "gpu" and torch.cuda.is_available())
 
 
 def modes(case: Case, platform: str) -> list[str]:

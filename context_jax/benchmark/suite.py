@@ -36,8 +36,8 @@ class Suite:
             self._note(f"Input pipeline: {rate:.1f} grids a second on one core", grids=rate)
         dtypes = dtypes or (["float32", "bfloat16"] if self.platform == "cpu" else ["bfloat16"])
         self.rates = {dtype: self._check_device(dtype) for dtype in dtypes}
-        if "peer" in parts and (self.platform == "tpu" or not peer.is_installed()):
-            print('No peer: it needs a CPU or a GPU, and pip install ".[benchmark]".')
+        if "peer" in parts and not isolated(peer.can_run, self.platform):
+            print('No peer: it needs a PyTorch for this device, and pip install -e ".[benchmark]".')
             parts = [part for part in parts if part != "peer"]
         print(_HEADER)
         for part, dtype in itertools.product(parts, dtypes):
@@ -50,11 +50,11 @@ class Suite:
 
     def _check_device(self, dtype: str) -> float:
         grids = [self.model.grid, _half_patch(self.model).grid]
-        kernel, error = isolated(device.kernel_error, dtype, grids)
+        kernel, error = isolated(device.kernel_error, self.model.attention, dtype, grids)
         if not error <= device.TOLERANCE[dtype]:
             raise InputError(
                 f"The {kernel} attention kernel is wrong on this device: its {dtype} error is "
-                f"{error:.1e}. Train with --config.model.attention=xla, and please report this."
+                f"{error:.1e}. Use --config.model.attention=xla, and please report this."
             )
         rate = isolated(device.matrix_rate, dtype)
         self._note(
@@ -101,7 +101,7 @@ class Suite:
         name = "SegGPT" if cfg.fusion == "baseline" else "ConText"
         row: dict[str, Any] = {"task": case.task, "model": name, "size": cfg.size}
         row |= {"dtype": cfg.dtype, "batch": case.batch, "code": code}
-        cells = [*map(str, row.values()), "out of memory", "", "", ""]
+        cells = [*map(str, row.values()), "out of memory, or killed", "", "", ""]
         if result:
             count = flops.inference_flops if case.task == "inference" else flops.training_flops
             seconds = result.seconds / case.batch

@@ -14,8 +14,9 @@ import psutil
 from etils import epath
 
 from context_jax import hosts
-from context_jax.config import ModelConfig
+from context_jax.config import Config
 from context_jax.errors import InputError
+from context_jax.files import write_file
 from context_jax.training.step import TrainState
 from context_jax.weights import store
 from context_jax.weights.store import Weights
@@ -30,16 +31,19 @@ class Checkpoints:
     Leaving the `with` block waits for them.
     """
 
-    def __init__(self, workdir: epath.Path, model: ModelConfig, keep: int) -> None:
-        self._workdir, self._model = workdir, model
+    def __init__(self, workdir: epath.Path, cfg: Config) -> None:
+        self._workdir, self._model = workdir, cfg.model
+        # Scores compare only if these are the same, and a resumed run may change them.
+        self._contest = [cfg.data.validation, cfg.report.validation_examples, cfg.report.best_by]
         with self._writing():
-            self._latest = _manager(workdir / "checkpoints", keep)
+            self._latest = _manager(workdir / "checkpoints", cfg.report.keep_checkpoints)
             self._best = _manager(workdir / "best", 1)
         self._best_score = -math.inf
         if (step := self._best.latest_step()) is not None:
             with contextlib.suppress(InputError):  # A damaged one is no standard to beat.
                 saved = store.restore(workdir / "best" / str(step), score=ocp.args.JsonRestore())
-                self._best_score = saved["score"]["value"]
+                if saved["score"]["contest"] == self._contest:
+                    self._best_score = saved["score"]["value"]
         self._best_score = hosts.gather(self._best_score)[0]
 
     def __enter__(self) -> Self:
@@ -85,7 +89,7 @@ class Checkpoints:
         self._wait()
         items = store.save_items(Weights(self._model, state.params), optimizer)
         if score is not None:
-            items["score"] = ocp.args.JsonSave({"value": score})
+            items["score"] = ocp.args.JsonSave({"value": score, "contest": self._contest})
         with self._writing():
             manager.save(step, args=ocp.args.Composite(**items), force=True)
 
@@ -118,13 +122,14 @@ class Checkpoints:
 def restore_latest(workdir: epath.Path, steps: list[int], like: TrainState) -> TrainState:
     """Reads the newest of `steps` that is whole into the shardings of `like`, whatever wrote it."""
     damaged: dict[int, store.DamagedError] = {}
-    for step in sorted(steps, reverse=True):
+    for step in sorted(steps * 2, reverse=True):  # Each twice, as a failure may be a passing one.
         try:
             params, optimizer = _restore(workdir / "checkpoints" / str(step), like)
         except store.DamagedError as error:
             damaged[step] = error.with_traceback(None)  # Its frames hold a whole state.
             continue
-        # Only now is it certain that the fault lies in those checkpoints, and not in the storage.
+        damaged.pop(step, None)
+        # Only now, when the storage has shown that it works, is anything moved.
         with hosts.together():
             for bad, damage in damaged.items() if hosts.index() == 0 else ():
                 place = _set_aside(workdir, bad)
@@ -156,7 +161,7 @@ def _set_aside(workdir: epath.Path, step: int) -> epath.Path:
     """Among the others, a damaged checkpoint would count as one of those that are kept."""
     place = workdir / "damaged" / f"{step}-{time.strftime('%Y%m%d-%H%M%S')}"
     try:
-        place.parent.mkdir(exist_ok=True)
+        write_file(place.parent / ".keep", "")  # A bucket has no empty folders to move into.
         return (workdir / "checkpoints" / str(step)).rename(place)
     except OSError as error:
         raise InputError(f"The damaged checkpoint {step} cannot be moved: {error}") from error

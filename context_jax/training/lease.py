@@ -33,7 +33,7 @@ def lease(url: str) -> Iterator[None]:
 
     def renew() -> None:
         for beat in itertools.count():
-            with contextlib.suppress(OSError):  # One missed beat is harmless.
+            with contextlib.suppress(Exception):  # One missed beat is harmless.
                 bucket.pipe_file(path, b"%s %d" % (holder, beat))
             if released.wait(_BEAT):
                 return

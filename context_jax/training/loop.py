@@ -60,8 +60,7 @@ def take_steps(run: Run, state: TrainState) -> TrainState:
 
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(_deferred_signals())
-        checkpoints = Checkpoints(run.workdir, cfg.model, report.keep_checkpoints)
-        stack.enter_context(checkpoints)
+        checkpoints = stack.enter_context(Checkpoints(run.workdir, cfg))
         stream = stack.enter_context(contextlib.closing(_batches(run, data, start)))
         with hosts.together():
             is_first = hosts.index() == 0

@@ -21,6 +21,11 @@ from context_jax.files import absolute
 from context_jax.model.network import Params, param_shapes
 
 FORMAT_VERSION = 1
+# Signs, in an error's type or text, that the storage has failed and the checkpoint may be whole.
+_OUTAGE = (
+    "PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED"
+    "|Forbidden|(Permission|Http|Timeout|Connection|Memory)Error"
+)
 
 
 class DamagedError(InputError):
@@ -114,7 +119,8 @@ def restore(directory: epath.Path, **items: ocp.args.CheckpointArgs) -> Any:
     except jax.errors.JaxRuntimeError:
         raise
     except Exception as error:  # Orbax and TensorStore report damage with many types.
-        raise DamagedError(f"The checkpoint {directory} cannot be read: {reason(error)}") from error
+        kind = InputError if re.search(_OUTAGE, f"{type(error)} {error}") else DamagedError
+        raise kind(f"The checkpoint {directory} cannot be read: {reason(error)}") from error
 
 
 def verify(directory: epath.Path, description: dict[str, Any], **trees: Any) -> None:
