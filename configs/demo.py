@@ -16,7 +16,7 @@ def get_config() -> ConfigDict:
     config.data.train = ("synthetic",)
     config.data.validation = "synthetic:test"
     config.data.synthetic.update(colors="light", max_words=3, min_height=0.25, max_height=0.45)
-    config.data.synthetic.update(min_weight=0.03, max_weight=0.06)
+    config.data.synthetic.update(effects=0.0, min_weight=0.03, max_weight=0.06)
     config.data.augment.update(min_area=1.0, max_aspect=1.0, jitter=0.0)
 
     config.batch_size = 8

@@ -219,14 +219,17 @@ class SyntheticConfig(Section):
     fonts: str = ""
     backgrounds: str = ""
     colors: Literal["any", "light"] = "any"
+    effects: float = _within(0.35, 0, 1)
+    min_words: int = 1
     max_words: int = _within(8, 1)
     min_height: float = _within(0.04, 0.001, 1)
     max_height: float = _within(0.3, 0.001, 1)
     min_weight: float = _within(0.0, 0, 0.25)
-    max_weight: float = _within(0.05, 0, 0.25)
+    max_weight: float = _within(0.02, 0, 0.25)
     max_angle: float = _within(20.0, 0, 180)
 
     def validate(self) -> None:
+        self.require(self.min_words <= self.max_words, "min_words", "at most max_words")
         self.require(self.min_height <= self.max_height, "min_height", "at most max_height")
         self.require(self.min_weight <= self.max_weight, "min_weight", "at most max_weight")
 
@@ -282,6 +285,7 @@ class LossConfig(Section):
 class OptimizerConfig(Section):
     prefix = "optimizer."
 
+    kind: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = 1e-4
     weight_decay: float = 0.1
     beta1: float = _within(0.9, 0, 0.9999)

@@ -17,7 +17,7 @@ _SHEET_ROWS = 4  # For each split.
 
 def main() -> None:
     args = _parser().parse_args()
-    if not re.fullmatch(r"[a-z][a-z0-9_]*", args.name) or args.name == "synthetic":
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", args.name) or args.name.startswith("synthetic"):
         raise InputError(f"{args.name} cannot be a name. Use one such as my_scans.")
 
     from context_jax import sheets

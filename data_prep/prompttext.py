@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw
 
-from context_jax import images
+from context_jax import images, marks
 from context_jax.config import LabelFormat
 from context_jax.data.records import File, Notes, Record, Word, decode, open_picture
 from context_jax.data.source import StoredSource
@@ -15,8 +15,6 @@ from context_jax.errors import InputError
 from context_jax.images import IGNORED, TEXT
 
 PROBABILITIES = (0.3, 0.5, 0.7)  # That a word is left unmarked.
-MARKS = ("stroke", "box", "circle")
-COLORS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
 
 
 class PromptText(StoredSource):
@@ -39,7 +37,7 @@ class PromptText(StoredSource):
         base = self._base.record(base_index)
         name = f"{base.name}-{probability:.0%}".removesuffix("%")
         rng = np.random.default_rng(zlib.crc32(f"{self._seed} {name}".encode()))
-        mark, color = (str(rng.choice(list(options))) for options in (MARKS, COLORS))
+        mark, color = (str(rng.choice(list(options))) for options in (marks.MARKS, marks.COLORS))
         is_marked = rng.random(len(words := base.notes.words)) >= probability
         if not is_marked.any():
             is_marked[rng.integers(len(words))] = True
@@ -47,7 +45,7 @@ class PromptText(StoredSource):
 
         # Polygons are in stored pixels, so what is drawn from them is turned upright afterwards.
         stored, triplet = open_picture(base.image), decode(base, self._base.label_format)
-        width = max(round(min(stored.size) / 150), 2)
+        width = marks.line_width(stored.size)
 
         def upright(drawn: Image.Image) -> Image.Image:
             return images.turn_upright(drawn, images.orientation(stored))
@@ -63,8 +61,8 @@ class PromptText(StoredSource):
         if mark == "stroke":
             ink = mask.point(lambda level: 255 * (level == TEXT))
         else:
-            ink = upright(_outline(stored.size, marked, mark, width))
-        image = Image.composite(Image.new("RGB", image.size, COLORS[color]), image, ink)
+            ink = upright(marks.outline(stored.size, [word.polygon for word in marked], mark))
+        image = marks.paint(image, ink, color)
 
         def png(picture: Image.Image) -> File:
             return File(name, images.encode(picture, "PNG", icc_profile=None))
@@ -81,17 +79,3 @@ def _fill(size: tuple[int, int], words: Sequence[Word], margin: int = 0) -> Imag
         draw.polygon(points, 255)
         draw.line(points + points[:2], 255, 2 * margin + 1, joint="curve")
     return area
-
-
-def _outline(size: tuple[int, int], words: Sequence[Word], mark: str, width: int) -> Image.Image:
-    ink = Image.new("L", size)
-    draw = ImageDraw.Draw(ink)
-    for word in words:
-        corners = np.array(word.polygon, float)
-        if mark == "box":
-            draw.line(np.vstack([corners, corners[:2]]).ravel().tolist(), 255, width, joint="curve")
-        else:
-            centre = (corners.min(axis=0) + corners.max(axis=0)) / 2
-            radius = np.linalg.norm(corners - centre, axis=1).max()
-            draw.circle(centre.tolist(), radius + width, outline=255, width=width)
-    return ink

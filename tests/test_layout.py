@@ -1,13 +1,14 @@
-"""Imports run one way."""
+"""Imports run one way, and every package is shipped."""
 
 import ast
+import configparser
 
 from support import ROOT
 
 LAYERS = [
     {"errors", "streams"},
     {"config", "files"},
-    {"hosts", "flags", "images", "modes"},
+    {"hosts", "flags", "images", "marks", "modes"},
     {"canvas", "sharding", "sheets", "compilation"},
     {"kernels", "data"},
     {"model"},
@@ -15,7 +16,7 @@ LAYERS = [
     {"inference"},
     {"evaluation"},
     {"training"},
-    {"train", "convert", "predict", "evaluate", "benchmark", "plan", "__init__"},
+    {"train", "convert", "predict", "evaluate", "benchmark", "plan", "render", "app", "__init__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 
@@ -33,3 +34,12 @@ def test_each_part_imports_only_from_those_below_it():
         for other in set(imported_parts(path)) - {part}:
             assert LEVEL[other] < LEVEL[part], f"{path} imports {other}"
             assert (part, other) != ("model", "data"), path
+
+
+def test_every_package_is_shipped():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    inner = {path.parent.relative_to(ROOT) for path in (ROOT / "context_jax").rglob("*.py")}
+    expected = {".".join(path.parts) for path in inner}
+    expected |= {"context_jax.configs", "context_jax.data_prep"}
+    assert set(setup["options"]["packages"].split()) == expected

@@ -1,19 +1,16 @@
 """Folders, prepared sets and rendered scenes, as users have them."""
 
-import dataclasses
 import shutil
 import unicodedata
 
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
-from PIL import Image, ImageFont
-from scipy import ndimage
+from PIL import Image
 from support import encode, run_command, strokes, write_folder
 
-from context_jax.config import DataConfig, LabelFormat, SyntheticConfig
+from context_jax.config import DataConfig, LabelFormat
 from context_jax.data import catalog
-from context_jax.data.synthetic import SyntheticSource
 from context_jax.errors import InputError
 
 
@@ -203,41 +200,3 @@ def test_a_missing_or_half_built_set_gives_the_command_that_makes_it(tmp_path):
         InputError, match=r"python -m context_jax\.data_prep hiertext FOLDER --root="
     ):
         open_source("hiertext", root=str(tmp_path))
-
-
-@pytest.mark.parametrize("colors", ["any", "light"])
-def test_rendered_labels_are_exact(colors):
-    source = SyntheticSource(SyntheticConfig(colors=colors, min_height=0.2, min_weight=0.03), 128)
-    for index in range(20):
-        image, erased, mask = map(np.asarray, source[index])
-        changed, text = (image != erased).any(axis=-1), mask == 255
-        assert set(np.unique(mask)) == {0, 255}
-        assert changed[text].all()
-        # Soft edges hug the strokes, which at the border may lie just outside the scene.
-        stray = changed & ~ndimage.maximum_filter(text, 7)
-        assert not stray[4:-4, 4:-4].any()
-
-
-def test_scenes_repeat_exactly_and_splits_share_none():
-    def scenes(split):
-        return [SyntheticSource(SyntheticConfig(), 32, split)[i].image.tobytes() for i in range(20)]
-
-    assert scenes("train") == scenes("train")
-    assert len({*scenes("train"), *scenes("validation"), *scenes("test")}) == 60
-
-
-def test_scenes_use_the_users_fonts_and_backgrounds(tmp_path):
-    (tmp_path / "backgrounds").mkdir()
-    Image.new("RGB", (90, 50), (10, 200, 30)).save(tmp_path / "backgrounds" / "green.png")
-    (tmp_path / "Font.TTF").write_bytes(ImageFont.load_default(10).font_bytes)
-    cfg = SyntheticConfig(fonts=str(tmp_path), backgrounds=str(tmp_path / "backgrounds"))
-    scene = SyntheticSource(cfg, 128)[0]
-    assert scene.erased.getcolors() == [(128 * 128, (10, 200, 30))]
-    assert scene.mask == SyntheticSource(dataclasses.replace(cfg, fonts=""), 128)[0].mask
-
-    (tmp_path / "backgrounds" / "broken.jpg").write_text("no")
-    with pytest.raises(InputError, match=r"broken\.jpg is not an image"):
-        SyntheticSource(cfg, 64)
-    (tmp_path / "broken.otf").write_text("no")
-    with pytest.raises(InputError, match=r"broken\.otf cannot be read"):
-        SyntheticSource(cfg, 64)

@@ -213,3 +213,18 @@ def test_the_full_size_step_lowers_for_sixteen_devices(device, platform, kernel)
     calls = [line.split("(")[0] for line in text.splitlines() if "stablehlo.custom_call" in line]
     # Three kernels in each of two scans and the aggregation: rematerialisation repeats none.
     assert sum(kernel in call for call in calls) == 9
+
+
+def test_muon_takes_orthogonal_steps_for_each_blocks_matrices_and_adams_for_the_rest():
+    cfg = tiny_config("--config.optimizer.kind=muon", "--config.optimizer.weight_decay=0")
+    optimizer, gradients = make_optimizer(cfg.optimizer, cfg.model), random_params(cfg.model)
+    updates, _ = jax.jit(optimizer.update)(gradients, optimizer.init(gradients), gradients)
+    got, given = flat(updates), flat(gradients)
+    name = "late.blocks.mlp.up.kernel"
+    for update, gradient in zip(got[name], given[name], strict=True):
+        left, _, right = np.linalg.svd(gradient, full_matrices=False)
+        # Five Newton-Schulz steps leave each singular value within about a third of 1.
+        values = np.diag(left.T @ update @ right.T) / (0.2 * np.sqrt(max(gradient.shape)))
+        assert np.abs(values - 1).max() < 0.35
+    ratios = got["color_head.mix.kernel"] / np.sign(given["color_head.mix.kernel"])
+    assert ratios.min() > 0 and np.ptp(ratios) < 0.01

@@ -23,8 +23,8 @@ def locate(spec: str, cfg: DataConfig, size: int) -> Callable[[], Source]:
     `size` is the side of rendered scenes.
     """
     name, split = split_spec(spec)
-    if name == "synthetic":
-        return lambda: synthetic.SyntheticSource(cfg.synthetic, size, split)
+    if name in synthetic.TASKS:
+        return lambda: synthetic.SyntheticSource(cfg.synthetic, size, split, name)
     folder = location(spec)
     if directory := _prepared_directory(name, cfg):
         if folder.is_dir() and "image" in subfolders(folder):
@@ -53,7 +53,7 @@ def validation_spec(cfg: DataConfig) -> str | None:
 
 def splits(name: str, cfg: DataConfig) -> Sequence[str]:
     """A plain folder has none."""
-    if name == "synthetic":
+    if name in synthetic.TASKS:
         return synthetic.SPLITS
     return prepared.splits(directory) if (directory := _prepared_directory(name, cfg)) else ()
 

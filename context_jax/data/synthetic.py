@@ -1,37 +1,57 @@
-"""Rendered scenes: words over a background, with labels that are exact by construction."""
+"""Rendered scenes: text over a background, with labels that are exact by construction."""
 
-import functools
-import string
+import io
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
-from PIL import Image, ImageChops, ImageDraw, ImageFont, ImageStat
+from PIL import Image, ImageChops, ImageFilter, ImageStat
 
-from context_jax import files
+from context_jax import files, images, marks
 from context_jax.config import LABELS, LabelFormat, SyntheticConfig
-from context_jax.data.records import File, Record, decode
-from context_jax.data.source import Source, check_each
+from context_jax.data import fonts, lettering
+from context_jax.data.lettering import Lettering
+from context_jax.data.records import File, Record
+from context_jax.data.source import Source, StoredSource
 from context_jax.errors import InputError
-from context_jax.files import list_files, read_bytes
 from context_jax.images import LUMA, TEXT, Triplet
 
 SPLITS = ("train", "validation", "test")
+# In a set with a task, only some of the text is to go: that of one colour, or that with a mark.
+TASKS = {
+    "synthetic": "",
+    **{f"synthetic_{color}": color for color in marks.COLORS},
+    **{f"synthetic_{c}_{mark}": f"{c} {mark}" for c in marks.COLORS for mark in marks.MARKS},
+}
 
-_CHARACTERS = list(string.ascii_letters + string.digits)
-_LEAST_CONTRAST = 60  # In grey levels, between a word and the mean of what it covers.
+_LEAST_CONTRAST = 60  # In grey levels, between ink and the mean of what it covers.
+_ATTEMPTS = 3  # At finding a free place for each piece of text.
+
+Color = tuple[int, ...]
+
+
+class _Placed(NamedTuple):
+    layers: Lettering
+    box: tuple[int, int, int, int]
 
 
 class SyntheticSource(Source):
-    """Scene `i` of a split is always the same, and no two splits share a scene."""
+    """Scene `i` of a split is always the same, and no two splits share a scene.
 
-    def __init__(self, cfg: SyntheticConfig, size: int, split: str = "train") -> None:
+    The three tasks of colour share their scenes, and differ only in their labels.
+    """
+
+    def __init__(
+        self, cfg: SyntheticConfig, size: int, split: str = "train", name: str = "synthetic"
+    ) -> None:
         if split not in SPLITS:
-            raise InputError(f"synthetic has no split {split}, only {', '.join(SPLITS)}.")
-        super().__init__(f"synthetic:{split}", frozenset(LABELS))
+            raise InputError(f"{name} has no split {split}, only {', '.join(SPLITS)}.")
+        super().__init__(f"{name}:{split}", frozenset(LABELS))
         self._cfg, self._size, self._split = cfg, size, split
-        self._fonts: list[Path | None] = [*_find_fonts(cfg.fonts)] if cfg.fonts else [None]
-        self._backgrounds = _find_backgrounds(cfg.backgrounds) if cfg.backgrounds else []
+        self._color, _, self._mark = TASKS[name].partition(" ")
+        self._fonts = fonts.Fonts(_listed("fonts", cfg.fonts, fonts.SUFFIXES))
+        self._photos = _Photos(cfg.backgrounds, _listed("backgrounds", cfg.backgrounds))
 
     def __len__(self) -> int:
         return self._cfg.scenes if self._split == "train" else self._cfg.held_out
@@ -41,25 +61,35 @@ class SyntheticSource(Source):
 
     def read(self, index: int) -> Triplet:
         rng = np.random.default_rng([SPLITS.index(self._split), index])
-        background = self._background(rng)
-        image, coverage = background.copy(), Image.new("L", background.size)
-        for _ in range(rng.integers(1, self._cfg.max_words + 1)):
-            word = self._word(rng)
-            # A word may run off the edge by a quarter of its extent.
-            left, top = (_offset(rng, extent, self._size) for extent in word.size)
-            box = left, top, left + word.width, top + word.height
-            if ImageChops.multiply(coverage.crop(box), word).getbbox():
-                continue  # It would touch an earlier word.
-            image.paste(self._ink(rng, background.crop(box), word), box, word)
-            coverage.paste(TEXT, box, word)
-        mask = coverage.point([TEXT * (level > 127) for level in range(256)])
-        return Triplet(image, background, mask)
+        erased, pieces = self._background(rng), self._lay_out(rng)
+        for (*_, board), box in pieces:
+            if board:
+                erased.paste(_as_color(_paints(rng, 1)[0]), box, board)
+        image, mask = erased.copy(), Image.new("L", erased.size)
+        hues = rng.permutation(list(marks.COLORS)).tolist()
+        for number, (layers, box) in enumerate(pieces):
+            hue = hues[number % len(hues)] if self._color and not self._mark else ""
+            is_wanted = number % 2 == 0 if self._mark else hue == self._color
+            for ink, layer in self._coats(rng, erased.crop(box), layers, hue):
+                for picture in [image] if is_wanted else [image, erased]:
+                    picture.paste(ink, box, layer)
+            if is_wanted:
+                mask.paste(TEXT, box, layers.strokes)
+        mask = mask.point([TEXT * (level > 127) for level in range(256)])
+        image, erased = self._photograph([image, erased], rng)
+        if self._mark:
+            words = [marks.corners(_extent(piece)) for piece in pieces[::2]]
+            drawn = mask if self._mark == "stroke" else marks.outline(mask.size, words, self._mark)
+            image = marks.paint(image, drawn, self._color)
+        return Triplet(image, erased, mask)
 
     def _background(self, rng: np.random.Generator) -> Image.Image:
         size, is_dark = (self._size, self._size), self._cfg.colors == "light"
-        if self._backgrounds:
-            photo = _open_photo(self._backgrounds[rng.integers(len(self._backgrounds))])
-            side = min(photo.size) * rng.uniform(0.5, 1)
+        if len(self._photos):
+            photo = self._photos[int(rng.integers(len(self._photos)))].image
+            # From the whole of its shorter side down to half of that, or to its own pixels.
+            least = min(min(photo.size) / 2, self._size)
+            side = least * (min(photo.size) / least) ** rng.random()
             left, top = (rng.uniform(0, extent - side) for extent in photo.size)
             crop = photo.resize(
                 size, Image.Resampling.BICUBIC, (left, top, left + side, top + side)
@@ -70,30 +100,89 @@ class SyntheticSource(Source):
         colors = colors.clip(0, 255) * (0.6 if is_dark else 1)
         return Image.fromarray(colors.astype(np.uint8)).resize(size, Image.Resampling.BICUBIC)
 
-    def _word(self, rng: np.random.Generator) -> Image.Image:
-        """How much of each pixel a random word covers."""
-        cfg = self._cfg
-        share = np.exp(rng.uniform(np.log(cfg.min_height), np.log(cfg.max_height)))
-        height = max(round(share * self._size), 6)
-        font = _load_font(self._fonts[rng.integers(len(self._fonts))], height)
-        longest = int(np.clip(1.6 * self._size / height, 2, 10))
-        text = "".join(rng.choice(_CHARACTERS, rng.integers(2, longest + 1)))
-        weight = height * rng.uniform(cfg.min_weight, cfg.max_weight)
-        left, top, right, bottom = font.getbbox(text, stroke_width=weight)
-        word = Image.new("L", (round(right - left) + 4, round(bottom - top) + 4))
-        ImageDraw.Draw(word).text((2 - left, 2 - top), text, TEXT, font, stroke_width=weight)
-        angle = rng.uniform(-cfg.max_angle, cfg.max_angle)
-        return word.rotate(angle, Image.Resampling.BILINEAR, expand=True)
+    def _lay_out(self, rng: np.random.Generator) -> list[_Placed]:
+        """Pieces that do not touch. One may run off the edge by a quarter of its extent."""
+        cfg, taken, pieces = self._cfg, Image.new("L", (self._size, self._size)), []
+        for _ in range(rng.integers(cfg.min_words, cfg.max_words + 1)):
+            layers = lettering.draw(cfg, self._fonts, self._size, rng)
+            area = layers.board or layers.strokes.filter(ImageFilter.BoxBlur(1))
+            for _ in range(_ATTEMPTS):
+                left, top = (_offset(rng, extent, self._size) for extent in area.size)
+                box = left, top, left + area.width, top + area.height
+                if area.getbbox() and not ImageChops.darker(taken.crop(box), area).getbbox():
+                    taken.paste(255, box, area)
+                    pieces.append(_Placed(layers, box))
+                    break
+        return pieces
 
-    def _ink(
-        self, rng: np.random.Generator, behind: Image.Image, word: Image.Image
-    ) -> tuple[int, ...]:
-        if self._cfg.colors == "light":
-            return tuple(rng.integers(200, 256, 3).tolist())
-        grey = ImageStat.Stat(behind.convert("L"), word).mean[0]
-        colors: Float[np.ndarray, "tries 3"] = rng.uniform(0, 255, (32, 3))
-        contrast = np.minimum(abs(colors @ LUMA - grey), _LEAST_CONTRAST)
-        return tuple(colors[contrast.argmax()].astype(int).tolist())  # The first that has enough.
+    def _coats(
+        self, rng: np.random.Generator, behind: Image.Image, layers: Lettering, hue: str
+    ) -> list[tuple[Color, Image.Image]]:
+        """Each layer with its ink, from the bottom up."""
+        grey = ImageStat.Stat(behind.convert("L"), layers.strokes).mean[0]
+        if hue:
+            face = _as_color(abs(marks.COLORS[hue] - rng.uniform(0, 50, 3)))
+        elif self._cfg.colors == "light":
+            face = _as_color(rng.uniform(200, 256, 3))
+        else:
+            face = _contrasting(grey, rng)
+        coats: list[tuple[Color, Image.Image]] = (
+            [((0, 0, 0), layers.shadow)] if layers.shadow else []
+        )
+        if layers.strokes != layers.face:
+            coats.append((_contrasting(LUMA @ face, rng), layers.strokes))
+        return [*coats, (face, layers.face)]
+
+    def _photograph(
+        self, pictures: list[Image.Image], rng: np.random.Generator
+    ) -> list[Image.Image]:
+        """Blur, noise and JPEG, the same for a scene with its text and without."""
+        is_blurred, is_noisy, is_compressed = rng.random(3) < self._cfg.effects
+        if is_blurred:
+            blur = ImageFilter.GaussianBlur(rng.uniform(0.3, 1))
+            pictures = [picture.filter(blur) for picture in pictures]
+        if is_noisy:  # Triangular, from two bytes a pixel: far cheaper to draw than a normal.
+            draws = rng.integers(
+                rng.integers(3, 24), size=(2, self._size, self._size, 3), dtype="u1"
+            )
+            up, down = map(Image.fromarray, draws)
+            pictures = [ImageChops.subtract(ImageChops.add(x, up), down) for x in pictures]
+        if is_compressed:
+            quality = int(rng.integers(30, 96))
+            stored = (images.encode(picture, "JPEG", quality=quality) for picture in pictures)
+            pictures = [Image.open(io.BytesIO(content)).convert("RGB") for content in stored]
+        return pictures
+
+
+class _Photos(StoredSource):
+    def __init__(self, name: str, paths: list[Path]) -> None:
+        super().__init__(name, frozenset(), LabelFormat())
+        self._paths = paths
+        if paths:
+            self.check()
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    def record(self, index: int) -> Record:
+        path = self._paths[index]
+        return Record(path.name, File(str(path), files.read_bytes(path)))
+
+
+def _paints(rng: np.random.Generator, count: int) -> Float[np.ndarray, "count 3"]:
+    """Half are near black or white, as on most signs."""
+    neutral = 255 * rng.beta(0.4, 0.4, (count, 1)) + rng.normal(0, 8, (count, 3))
+    return np.where(rng.random((count, 1)) < 0.5, neutral, rng.uniform(0, 255, (count, 3)))
+
+
+def _contrasting(grey: float, rng: np.random.Generator) -> Color:
+    colors = _paints(rng, 32).clip(0, 255)
+    contrast = np.minimum(abs(colors @ LUMA - grey), _LEAST_CONTRAST)
+    return _as_color(colors[contrast.argmax()])  # The first that has enough.
+
+
+def _as_color(levels: Float[np.ndarray, " 3"]) -> Color:
+    return tuple(levels.clip(0, 255).astype(int).tolist())
 
 
 def _offset(rng: np.random.Generator, extent: int, size: int) -> int:
@@ -101,42 +190,19 @@ def _offset(rng: np.random.Generator, extent: int, size: int) -> int:
     return int(rng.integers(low, high + 1))
 
 
-@functools.lru_cache(maxsize=256)
-def _load_font(path: Path | None, height: int) -> ImageFont.FreeTypeFont:
-    """None is the font inside Pillow, so that scenes need nothing from the system."""
-    if path is None:
-        font = ImageFont.load_default(height)
-        assert isinstance(font, ImageFont.FreeTypeFont), "Pillow was built without FreeType."
-        return font
-    return ImageFont.truetype(path, height)
+def _extent(piece: _Placed) -> tuple[float, float, float, float]:
+    """The box of its strokes in the scene, with room for a mark's line."""
+    left, top, right, bottom = piece.layers.strokes.getbbox() or (0, 0, 0, 0)
+    x, y = piece.box[:2]
+    return x + left - 2, y + top - 2, x + right + 1, y + bottom + 1
 
 
-def _open_photo(path: Path) -> Image.Image:
-    return decode(Record(path.name, File(str(path), read_bytes(path))), LabelFormat()).image
-
-
-def _listed(setting: str, location: str) -> list[Path]:
-    path = files.location(location)
-    if not path.exists():
-        raise InputError(f"data.synthetic.{setting} names {location}, which does not exist.")
-    return list_files(path) if path.is_dir() else [path]
-
-
-def _find_fonts(location: str) -> list[Path]:
-    fonts = [p for p in _listed("fonts", location) if p.suffix.lower() in (".ttf", ".otf", ".ttc")]
-    if not fonts:
-        raise InputError(f"{location} holds no .ttf, .otf or .ttc font.")
-    for font in fonts:
-        try:
-            _load_font(font, 16)
-        except OSError as error:
-            raise InputError(f"{font} cannot be read as a scalable font: {error}.") from error
-    return fonts
-
-
-def _find_backgrounds(location: str) -> list[Path]:
-    paths = _listed("backgrounds", location)
-    if not paths:
-        raise InputError(f"{location} holds no pictures.")
-    check_each(location, _open_photo, paths)
-    return paths
+def _listed(setting: str, name: str, suffixes: tuple[str, ...] = ()) -> list[Path]:
+    if not name:
+        return []
+    if not (path := files.location(name)).exists():
+        raise InputError(f"data.synthetic.{setting} names {name}, which does not exist.")
+    paths = files.list_files(path) if path.is_dir() else [path]
+    if paths := [path for path in paths if not suffixes or path.suffix.lower() in suffixes]:
+        return paths
+    raise InputError(f"{name} holds no {' or '.join(suffixes) or 'pictures'}.")

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from context_jax import images
+from context_jax import images, marks
 from context_jax.config import MOST_SHOTS, Label, LabelFormat, ModelConfig, SyntheticConfig
 from context_jax.data.folder import open_folder
 from context_jax.data.synthetic import SyntheticSource
@@ -12,11 +13,26 @@ from context_jax.images import TEXT, Triplet
 from context_jax.inference.tiling import Tiling
 
 
-def built_in(size: int, shots: int = 1) -> list[Triplet]:
+def built_in(size: int, shots: int = 1, name: str = "synthetic") -> list[Triplet]:
     """Scenes of light words on darker gradients, always the same."""
-    cfg = SyntheticConfig(colors="light", max_words=24, min_height=0.1, min_weight=0.02)
-    scenes = SyntheticSource(cfg, max(size, 256), "validation")
+    cfg = SyntheticConfig(
+        colors="light",
+        effects=0,
+        min_words=6,
+        max_words=12,
+        min_height=0.1,
+        min_weight=0.02,
+        max_weight=0.05,
+    )
+    scenes = SyntheticSource(cfg, max(size, 256), "validation", name)
     return [scenes[index] for index in range(shots)]
+
+
+def choices(size: int, folder: Path | None, labels: LabelFormat) -> dict[str, list[Triplet]]:
+    """What a user may pick from: the first examples of `folder`, and a scene for each colour."""
+    source: Any = open_folder(folder, labels) if folder else ()
+    own = {source.example_name(i): [source[i]] for i in range(min(len(source), MOST_SHOTS))}
+    return own | {f"Only {c} words": built_in(size, name=f"synthetic_{c}") for c in marks.COLORS}
 
 
 def from_folder(folder: Path, labels: LabelFormat, shots: int | None) -> list[Triplet]:

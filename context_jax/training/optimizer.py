@@ -1,4 +1,4 @@
-"""AdamW as Painter sets it up, less the learning rate, which the step applies."""
+"""AdamW as Painter sets it up, or Muon; less the learning rate, which the step applies."""
 
 from collections.abc import Mapping
 
@@ -27,9 +27,26 @@ def make_optimizer(cfg: OptimizerConfig, model: ModelConfig) -> optax.GradientTr
 
     return optax.chain(
         optax.clip_by_global_norm(cfg.clip_norm),
-        optax.scale_by_adam(cfg.beta1, cfg.beta2),
+        _muon(cfg) if cfg.kind == "muon" else optax.scale_by_adam(cfg.beta1, cfg.beta2),
         optax.add_decayed_weights(cfg.weight_decay, is_decayed),
         optax.stateless(
             lambda updates, _: traverse_util.path_aware_map(slow_lower_layers, updates)
         ),
+    )
+
+
+def _muon(cfg: OptimizerConfig) -> optax.GradientTransformation:
+    """Orthogonal steps of Adam's size for the large matrices, and Adam for the rest."""
+
+    def axes(path: tuple, array: jax.Array) -> optax.contrib.MuonDimensionNumbers | None:
+        if path[-1] != "kernel" or path[0].endswith("_head"):
+            return None
+        return optax.contrib.MuonDimensionNumbers(array.ndim - 2, array.ndim - 1)
+
+    return optax.contrib.muon(
+        learning_rate=-1.0,  # Which leaves the direction's sign and size as they are.
+        adam_b1=cfg.beta1,
+        adam_b2=cfg.beta2,
+        consistent_rms=0.2,
+        muon_weight_dimension_numbers=lambda params: traverse_util.path_aware_map(axes, params),
     )

@@ -1,0 +1,52 @@
+"""Writes examples of a data set as a plain folder: to look at, to score on, or to demonstrate."""
+
+import argparse
+
+from context_jax import flags
+from context_jax.errors import InputError, run_command
+
+_SHOWN = 8
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m context_jax.render",
+        description=__doc__,
+        epilog="Change the config as for train: --config.data.synthetic.fonts=FOLDER.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("--dataset", default="synthetic:test", help="default: %(default)s")
+    add("--config", default="configs/context.py", help="gives the scenes' size and settings")
+    add("--count", type=int, default=16, help="default: %(default)s")
+    add("--output", required=True, type=flags.local_path, help="a new folder")
+    args, overrides = parser.parse_known_args()
+    cfg = flags.load_config(args.config, overrides)
+    if args.count < 1:
+        parser.error("--count must be at least 1")
+    if args.output.exists() and (args.output.is_file() or any(args.output.iterdir())):
+        raise InputError(f"{args.output} already exists. Choose another --output.")
+
+    from context_jax import images, sheets
+    from context_jax.data import catalog
+    from context_jax.files import write_file
+    from context_jax.streams import in_threads
+
+    source = catalog.locate(args.dataset, cfg.data, cfg.model.size)()
+
+    def write(index: int) -> None:
+        for role, picture in source[index]._asdict().items():
+            if picture:
+                write_file(args.output / role / f"{index:06d}.png", images.encode(picture, "PNG"))
+
+    indices = range(len(source))[: args.count]
+    list(in_threads(write, indices))
+    rows = [sheets.row(source[index], source.example_name(index)) for index in indices[:_SHOWN]]
+    write_file(args.output / "contact_sheet.png", images.encode(sheets.stack(rows), "PNG"))
+    print(
+        f"Wrote {len(indices)} examples of {source.name}, and contact_sheet.png, in {args.output}."
+    )
+
+
+if __name__ == "__main__":
+    run_command(main)
