@@ -1,0 +1,1 @@
+"""A web page on top of the Predictor."""

@@ -1,0 +1,69 @@
+"""Serves a page, to this machine alone, on which to erase the text in an image."""
+
+import argparse
+import importlib.util
+import os
+import signal
+import tempfile
+from dataclasses import asdict
+
+from context_jax import flags
+from context_jax.config import DEFAULT_CHECKPOINT, LabelFormat, PredictConfig
+from context_jax.errors import InputError, run_command
+
+_MOST_UPLOAD = "100mb"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m context_jax.app", description=__doc__)
+    add = parser.add_argument
+    add("--checkpoint", default=DEFAULT_CHECKPOINT, help="default: %(default)s")
+    add("--port", type=int, help="default: the first that is free, from 7860")
+    add("--demo", type=flags.local_path, help="a folder of labelled examples to choose from")
+    flags.add_predict_flags(parser)
+    flags.add_label_flags(parser, "masks of --demo")
+    args = parser.parse_args()
+    options = flags.from_arguments(PredictConfig, args)
+    labels = flags.from_arguments(LabelFormat, args)
+    if not importlib.util.find_spec("gradio"):
+        raise InputError(
+            'The page needs Gradio. In the context_jax folder, run: pip install -e ".[app]"'
+        )
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that uploads are deleted.
+    # Gradio serves whatever is in its folder, which by default all its apps share.
+    with tempfile.TemporaryDirectory(prefix="context_jax-") as uploads:
+        os.environ.update(GRADIO_TEMP_DIR=uploads, GRADIO_ANALYTICS_ENABLED="False")
+        os.environ.pop("GRADIO_ALLOWED_PATHS", None)
+
+        import gradio as gr
+
+        from context_jax import compilation
+        from context_jax.app import page
+        from context_jax.inference import demonstrations
+        from context_jax.inference.predictor import Predictor
+
+        compilation.use_cache()
+        predictor = Predictor.load(
+            args.checkpoint, demo=args.demo, demo_labels=labels, **asdict(options)
+        )
+        choices = demonstrations.choices(predictor.size, args.demo, labels)
+        try:
+            page.build(predictor, choices).launch(
+                server_name="127.0.0.1",
+                server_port=args.port,
+                share=False,
+                ssr_mode=False,
+                mcp_server=False,
+                enable_monitoring=False,
+                max_file_size=_MOST_UPLOAD,
+                footer_links=[],
+                # The default theme fetches its fonts from Google.
+                theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
+            )
+        except OSError as error:
+            raise InputError(f"Port {args.port} is not free. Choose another --port.") from error
+
+
+if __name__ == "__main__":
+    run_command(main)

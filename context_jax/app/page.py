@@ -1,0 +1,111 @@
+"""The page. The browser gets small previews; the model and the downloads get the file itself."""
+
+import contextlib
+import html
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+from PIL import Image, ImageChops
+
+from context_jax import images, marks, modes, sheets
+from context_jax.app.request import LIMIT, Paint, answer
+from context_jax.errors import InputError
+from context_jax.images import Triplet
+from context_jax.inference.photo import Photo
+from context_jax.inference.predictor import Predictor
+
+_PREVIEW = 1280
+_AUTOMATIC = "Automatic"
+_MEANINGS = [("Erase only there", LIMIT), *((f"Mark with a {m}", m) for m in marks.MARKS)]
+_HOUR = 3600
+
+
+def build(predictor: Predictor, demonstrations: Mapping[str, Sequence[Triplet]]) -> gr.Blocks:
+    def show(path: str | None) -> tuple[Any, ...]:
+        with _errors_shown(path):
+            picture = _preview(Photo.read(Path(path)).upright) if path else None
+        return picture, None, None, None, None
+
+    def erase(path: str | None, drawn: Any, meaning: str, color: str, choice: str) -> Iterator[Any]:
+        with _errors_shown(path):
+            if not path:
+                raise InputError("Drop an image first.")
+            photo, paint = Photo.read(Path(path)), Paint(_painted(drawn), meaning, color)
+            result = answer(predictor, photo.upright, paint, demonstrations.get(choice, ()))
+        (erased, mask), contents = result.prediction, {}
+        if erased:
+            contents[f"erased-{Path(path).name}"], losses = photo.encode(erased, as_png=False)
+            for loss in losses:
+                gr.Warning(f"The download is {html.escape(loss)}.")
+        if mask:
+            contents[f"mask-{Path(path).stem}.png"] = images.encode(mask, "PNG")
+        shown = sheets.row(result.demonstration)
+        # Gradio copies the files before it asks for the next value.
+        with tempfile.TemporaryDirectory() as folder:
+            for name, content in contents.items():
+                (Path(folder) / name).write_bytes(content)
+            pair = _preview(result.seen), _preview(erased or mask)
+            yield pair, mask and _preview(mask), [f"{folder}/{name}" for name in contents], shown
+
+    with gr.Blocks(title="ConText", analytics_enabled=False, delete_cache=(_HOUR, _HOUR)) as page:
+        gr.Markdown("# ConText\nErase the text in an image, and find its strokes.")
+        with gr.Row():
+            with gr.Column():
+                file = gr.File(label="Image", height=120, elem_id="file")
+                editor = gr.ImageEditor(
+                    label="Paint here, if you wish",
+                    type="pil",
+                    format="png",
+                    sources=(),
+                    transforms=(),
+                    layers=False,
+                    brush=gr.Brush(colors=["#ffd60080"], color_mode="fixed"),
+                    height=440,
+                    elem_id="editor",
+                )
+                meaning = gr.Radio(_MEANINGS, value=LIMIT, label="What the paint means")
+                with gr.Row():
+                    color = gr.Radio(list(marks.COLORS), value="red", label="Colour of marks")
+                    choice = gr.Dropdown([_AUTOMATIC, *demonstrations], label="Demonstration")
+                button = gr.Button("Erase", variant="primary")
+            with gr.Column():
+                # No download buttons on previews, which are not of full size.
+                fixed: dict[str, Any] = {"format": "png", "interactive": False, "buttons": []}
+                pair = gr.ImageSlider(
+                    label="Before and after", max_height=440, elem_id="pair", **fixed
+                )
+                downloads = gr.File(label="Full size", interactive=False, elem_id="downloads")
+                with gr.Row():
+                    mask = gr.Image(label="Strokes", height=220, elem_id="mask", **fixed)
+                    shown = gr.Image(label="Demonstration shown", height=220, **fixed)
+        results = [pair, mask, downloads, shown]
+        file.change(show, file, [editor, *results])
+        button.click(erase, [file, editor, meaning, color, choice], results)
+    return page
+
+
+def _painted(drawn: dict[str, Any] | None) -> Image.Image | None:
+    area = None
+    for layer in drawn["layers"] if drawn else ():
+        alpha = layer.convert("RGBA").getchannel("A")
+        area = ImageChops.lighter(area, alpha) if area else alpha
+    return area
+
+
+def _preview(picture: Image.Image) -> Image.Image:
+    preview = modes.to_rgb(picture).copy()
+    preview.thumbnail((_PREVIEW, _PREVIEW))
+    preview.info = {}  # It is upright already.
+    return preview
+
+
+@contextlib.contextmanager
+def _errors_shown(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        message = str(error).replace(path, Path(path).name) if path else str(error)
+        raise gr.Error(html.escape(message), print_exception=False) from error  # It shows HTML.
