@@ -1,0 +1,28 @@
+"""A small model that finds the ink on scanned pages, trained from scratch on a laptop's CPU."""
+
+from ml_collections import ConfigDict
+
+from context_jax.config import default_config
+
+
+def get_config() -> ConfigDict:
+    """For pages with masks that are black on white. docs/own-data.md goes through it."""
+    config = default_config()
+    # Small tiles at the page's own scale, since a stroke is a few pixels wide.
+    config.model.update(size=64, patch=8, pixel_scale=1.0, position_grid=8)
+    config.model.update(width=128, depth=4, heads=4, mlp_ratio=2, decoder_width=8, dtype="float32")
+    # With masks alone, the third column would be empty.
+    config.model.update(fusion="baseline", pixel_head=False, drop_path=0.0)
+
+    config.data.train = ("documents",)
+    config.data.labels.text = "black"
+    config.data.update(self_prompt=0.0, hidden_share=0.97, hide_query=0.2)
+    config.data.augment.update(flip=True, max_zoom=1.5)
+
+    config.batch_size = 16
+    config.schedule.update(steps=4500, warmup_epochs=50.0)
+    config.optimizer.update(kind="muon", learning_rate=3e-3, beta2=0.95, weight_decay=0.05)
+    # Ink is rare. A loss near L1 settles for the median, which is a blank page.
+    config.loss.beta = 4.0
+    config.report.update(validate_every=1500, checkpoint_every=500)
+    return config
