@@ -20,8 +20,8 @@ def explanation(error: BaseException) -> str | None:
     """The message for an error that is no fault of ours, and so needs no traceback."""
     if isinstance(error, InputError):
         return str(error)
-    is_buckets = type(error).__module__.startswith(("gcsfs", "google.auth", "google.api_core"))
-    if is_buckets or (isinstance(error, OSError) and str(error).startswith("Forbidden")):
+    is_from_bucket = type(error).__module__.startswith(("gcsfs", "google.auth", "google.api_core"))
+    if is_from_bucket or (isinstance(error, OSError) and str(error).startswith("Forbidden")):
         return f"Cloud Storage refused a request. Check your credentials. It said: {error}"
     return None
 

@@ -11,15 +11,8 @@ from etils import epath
 
 from context_jax.errors import InputError
 
-_CLUTTER: tuple[str, ...] = (
-    "thumbs.db",
-    "ehthumbs.db",
-    "desktop.ini",
-    "icon\r",
-    "__macosx",
-    "@eadir",
-)
-_CLUTTER += ("lost+found", "$recycle.bin", "system volume information")
+_CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir"}
+_CLUTTER |= {"lost+found", "$recycle.bin", "system volume information"}
 # What sits beside pictures. Other files are kept, so that a picture we cannot read gets named.
 _SIDECARS = (".txt", ".md", ".json", ".jsonl", ".xml", ".xmp", ".aae", ".csv", ".yaml", ".yml")
 

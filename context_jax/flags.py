@@ -50,7 +50,7 @@ def from_arguments(section: type[Settings], args: argparse.Namespace, **values: 
 
 def add_predict_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the predictor").add_argument
-    add("--shots", type=int, help="demonstrations to use; default: all of --demo, or 1")
+    add("--shots", type=int, help="demonstrations to use; at most 16")
     add("--double", action="store_true", help="run again, with the first result as demonstration")
     add("--threshold", type=float, help="lower finds more text")
     add("--dilation", type=int, help="margin erased around text")
@@ -82,7 +82,7 @@ def local_path(text: str) -> Path:
     """An argument's type. `Path` would take gs://bucket for a folder named "gs:"."""
     if is_url(text):
         raise argparse.ArgumentTypeError(f"{text} is not on this machine")
-    return Path(text)
+    return Path(text).expanduser()  # A shell does not, after an equals sign.
 
 
 def setting_types(section: Any = Config) -> Iterator[tuple[str, Any]]:

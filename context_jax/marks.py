@@ -15,18 +15,24 @@ def line_width(size: tuple[int, int]) -> int:
     return max(round(min(size) / 150), 2)
 
 
-def outline(size: tuple[int, int], words: Sequence[Polygon], mark: str) -> Image.Image:
-    """Where the ink of a "box" or a "circle" around each word falls."""
+def outline(
+    size: tuple[int, int], words: Sequence[Polygon], mark: str, filled: bool = False
+) -> Image.Image:
+    """Where the ink of a "box" or a "circle" around each word falls; or all that it encloses."""
     ink, width = Image.new("L", size), line_width(size)
     draw = ImageDraw.Draw(ink)
     for word in words:
         corners = np.array(word, float)
         if mark == "box":
+            if filled:
+                draw.polygon(corners.ravel().tolist(), 255)
             draw.line(np.vstack([corners, corners[:2]]).ravel().tolist(), 255, width, joint="curve")
         else:
             centre = (corners.min(axis=0) + corners.max(axis=0)) / 2
             radius = np.linalg.norm(corners - centre, axis=1).max()
-            draw.circle(centre.tolist(), radius + width, outline=255, width=width)
+            draw.circle(
+                centre.tolist(), radius + width, 255 if filled else None, outline=255, width=width
+            )
     return ink
 
 

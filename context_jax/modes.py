@@ -48,9 +48,8 @@ def paste_rgb(image: Image.Image, fill: Image.Image, area: Image.Image) -> Image
     result = image.copy()
     result.info = {key: image.info[key] for key in _DISPLAY_INFO if key in image.info}
     if image.mode == "P" and "transparency" in image.info:
-        result.putpalette(
-            image.getpalette() or ()
-        )  # Converting gave it alphas that GIF cannot hold.
+        # Converting gave it alphas that GIF cannot hold.
+        result.putpalette(image.getpalette() or ())
     if box := area.getbbox():
         result.paste(_from_rgb(fill.crop(box), image.crop(box)), box, area.crop(box))
     return result

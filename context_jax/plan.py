@@ -37,7 +37,7 @@ def main() -> None:
     print(f"Devices: {topology.chips} x {chip.kind}, as data {data} x fsdp {fsdp}")
     print(f"Batch:   {cfg.batch_size}, as {found.passes} x {found.device_batch} on each device")
     print(f"Memory:  {found.memory / 1e9:.1f} GB on each device ({origin})")
-    print(f"State:   {found.state / 1e9:.1f} GB of that are the parameters and Adam's moments")
+    print(f"State:   {found.state / 1e9:.1f} GB of that are the parameters and the optimiser's")
     print(
         f"Traffic: {found.fsdp_traffic / 1e9:.1f} GB along fsdp and {found.data_traffic / 1e9:.2f} "
         "GB along data, from each device in each step (an estimate)"

@@ -11,10 +11,8 @@ from context_jax.errors import run_command
 
 def main() -> None:
     args = _parser().parse_args()
-    options, labels = (
-        asdict(flags.from_arguments(PredictConfig, args)),
-        flags.from_arguments(LabelFormat, args),
-    )
+    options = asdict(flags.from_arguments(PredictConfig, args))
+    labels = flags.from_arguments(LabelFormat, args)
 
     from context_jax.files import file_stamp, list_files
     from context_jax.inference.naming import plan_jobs

@@ -1,6 +1,7 @@
-"""Writes examples of a data set as a plain folder: to look at, to score on, or to demonstrate."""
+"""Writes rendered scenes as a plain folder: to look at, to score on, or to demonstrate."""
 
 import argparse
+from typing import Any
 
 from context_jax import flags
 from context_jax.errors import InputError, run_command
@@ -28,20 +29,23 @@ def main() -> None:
         raise InputError(f"{args.output} already exists. Choose another --output.")
 
     from context_jax import images, sheets
-    from context_jax.data import catalog
+    from context_jax.data import catalog, synthetic
     from context_jax.files import write_file
     from context_jax.streams import in_threads
 
+    if catalog.split_spec(args.dataset)[0] not in synthetic.TASKS:
+        raise InputError(f"--dataset must be one of {', '.join(synthetic.TASKS)}, and any :split.")
     source = catalog.locate(args.dataset, cfg.data, cfg.model.size)()
 
-    def write(index: int) -> None:
-        for role, picture in source[index]._asdict().items():
+    def write(index: int) -> Any:
+        example = source[index]
+        for role, picture in example._asdict().items():
             if picture:
                 write_file(args.output / role / f"{index:06d}.png", images.encode(picture, "PNG"))
+        return sheets.row(example, source.example_name(index)) if index < _SHOWN else None
 
     indices = range(len(source))[: args.count]
-    list(in_threads(write, indices))
-    rows = [sheets.row(source[index], source.example_name(index)) for index in indices[:_SHOWN]]
+    rows = list(filter(None, in_threads(write, indices)))
     write_file(args.output / "contact_sheet.png", images.encode(sheets.stack(rows), "PNG"))
     print(
         f"Wrote {len(indices)} examples of {source.name}, and contact_sheet.png, in {args.output}."

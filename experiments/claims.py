@@ -6,6 +6,7 @@ It runs the project's own commands, goes on where it left off, and prints Markdo
 import argparse
 import itertools
 import json
+import shutil
 import statistics
 import subprocess
 import sys
@@ -14,7 +15,8 @@ from pathlib import Path
 
 from PIL import Image
 
-CONFIG = f"--config={Path(__file__).with_name('toy.py')}"
+TOY = Path(__file__).with_name("toy.py")
+CONFIG = f"--config={TOY}"
 VARIANTS = {
     "Baseline": ("baseline", 0.0),
     "Linear fusion": ("linear", 0.0),
@@ -38,6 +40,8 @@ def run(command: str, *flags: str, unless: Path) -> None:
 
 def render(folder: Path, dataset: str, count: int, *flags: str) -> Path:
     options = f"--dataset={dataset}", f"--count={count}", f"--output={folder}"
+    if folder.exists() and not (folder / "contact_sheet.png").exists():
+        shutil.rmtree(folder)  # It was interrupted.
     run("render", CONFIG, *options, *flags, unless=folder / "contact_sheet.png")
     return folder
 
@@ -71,7 +75,8 @@ def ablation(root: Path, seeds: range, jobs: int, flags: list[str]) -> None:
     work = [(name, seed) for seed in seeds for name in VARIANTS]
     with ThreadPoolExecutor(jobs) as pool:
         results = dict(zip(work, pool.map(one, work), strict=True))
-    print("| Model | fgIoU | With ground truth | PSNR | With ground truth |\n|---|---|---|---|---|")
+    print("| Model | fgIoU | Gain with ground truth | PSNR | Gain with ground truth |")
+    print("|---|---|---|---|---|")
     for name in VARIANTS:
         pairs, cells = [results[name, seed] for seed in seeds], [name]
         for metric in ("fgiou", "psnr"):
@@ -86,6 +91,8 @@ def keep_one_scene(folders: list[Path]) -> None:
     for mask in sorted((folders[0] / "mask").iterdir()):
         if all(Image.open(folder / "mask" / mask.name).getbbox() for folder in folders):
             break
+    else:
+        sys.exit("No scene has words of every colour.")
     for folder in folders:
         for path in folder.glob("*/*.png"):
             if path.name != mask.name:
@@ -125,6 +132,15 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--jobs", type=int, default=2, help="commands at a time")
     args, flags = parser.parse_known_args()
+    if min(args.seeds, args.jobs) < 1:
+        parser.error("--seeds and --jobs must be at least 1")
+    settings, record = repr([TOY.read_text(), COLORED, flags]), args.output / "settings.txt"
+    if args.output.exists() and any(args.output.iterdir()):
+        if not record.exists() or record.read_text() != settings:
+            parser.error(f"{args.output} holds other files or settings. Choose another --output.")
+    else:
+        args.output.mkdir(parents=True, exist_ok=True)
+        record.write_text(settings)
     if args.only != "colors":
         ablation(args.output, range(args.seeds), args.jobs, flags)
     if args.only != "ablation":

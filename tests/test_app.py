@@ -16,6 +16,7 @@ from support import GOLDEN, encode, scene, start_command
 
 from context_jax import InputError, Predictor
 from context_jax.app.request import Paint, answer
+from context_jax.inference import runner
 
 TINY = GOLDEN / "context_tiny.safetensors"
 
@@ -44,11 +45,25 @@ def test_marks_reach_the_model_in_both_rows_and_never_the_result(ideal_model, ma
         return (np.asarray(pixels, int) @ [-1, -1, 1]) > 80
 
     demonstration, query = np.split(ideal_model[-1][0, 0, :, :64], 2)
-    assert blue(result.demonstration.image).any() and blue(query[:, :20]).any()
-    assert not blue(query[:, 32:]).any() and demonstration.any()
+    assert blue(demonstration).any() and blue(query[:, :20]).any()
+    assert not blue(query[:, 32:]).any()
+    np.testing.assert_array_equal(result.demonstration.image, demonstration)
     assert not blue(result.prediction.erased).any()
     with pytest.raises(InputError, match="Paint over the words"):
         answer(Predictor.load(TINY), image, Paint(None, mark), ())
+
+
+def test_a_model_that_copies_the_mark_leaves_none_of_it(ideal_model, monkeypatch):
+    def copying(cfg, params, grids, hidden):
+        query = np.asarray(grids)[:, 0, 64:, :64].astype(np.float32)
+        return ideal(cfg, params, grids, hidden) | {"erased": (query - 1).clip(0)}
+
+    ideal = runner.predict_panels
+    monkeypatch.setattr(runner, "predict_panels", copying)
+    area = Image.new("L", (64, 64))
+    area.paste(255, (6, 6, 26, 34))
+    result = answer(Predictor.load(TINY), Image.fromarray(scene()[0]), Paint(area, "box"), ())
+    assert (np.asarray(result.prediction.erased, int) @ [1, -1, -1]).max() < 0
 
 
 @pytest.fixture

@@ -127,3 +127,11 @@ def test_render_writes_a_folder_that_reads_back_and_overwrites_nothing(tmp_path)
 def test_every_tasks_built_in_demonstration_shows_text_to_erase(size):
     for name in synthetic.TASKS:
         assert built_in(size, name=name)[0].mask.getbbox(), name
+
+
+def test_no_word_inside_a_circle_is_left_unlabelled():
+    cfg = dataclasses.replace(PLAIN, colors="light", min_words=8, min_height=0.08)
+    for index in range(20):
+        image, erased, _ = arrays(cfg, index, size=256, name="synthetic_green_circle")
+        inside = ndimage.binary_fill_holes((image == (0, 255, 0)).all(axis=-1))
+        assert not (erased.min(axis=-1) >= 200)[inside].any()

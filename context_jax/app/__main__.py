@@ -23,7 +23,7 @@ def main() -> None:
     flags.add_predict_flags(parser)
     flags.add_label_flags(parser, "masks of --demo")
     args = parser.parse_args()
-    options = flags.from_arguments(PredictConfig, args)
+    options = flags.from_arguments(PredictConfig, args, shots=args.shots or 1)
     labels = flags.from_arguments(LabelFormat, args)
     if not importlib.util.find_spec("gradio"):
         raise InputError(
@@ -39,15 +39,15 @@ def main() -> None:
         import gradio as gr
 
         from context_jax import compilation
-        from context_jax.app import page
-        from context_jax.inference import demonstrations
+        from context_jax.app import page, request
+        from context_jax.data.folder import open_folder
         from context_jax.inference.predictor import Predictor
 
         compilation.use_cache()
         predictor = Predictor.load(
             args.checkpoint, demo=args.demo, demo_labels=labels, **asdict(options)
         )
-        choices = demonstrations.choices(predictor.size, args.demo, labels)
+        choices = request.choices(predictor, args.demo and open_folder(args.demo, labels))
         try:
             page.build(predictor, choices).launch(
                 server_name="127.0.0.1",
@@ -62,7 +62,7 @@ def main() -> None:
                 theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
             )
         except OSError as error:
-            raise InputError(f"Port {args.port} is not free. Choose another --port.") from error
+            raise InputError(f"The page cannot be served. Try another --port. {error}") from error
 
 
 if __name__ == "__main__":

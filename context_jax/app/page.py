@@ -24,10 +24,9 @@ _HOUR = 3600
 
 
 def build(predictor: Predictor, demonstrations: Mapping[str, Sequence[Triplet]]) -> gr.Blocks:
-    def show(path: str | None) -> tuple[Any, ...]:
+    def show(path: str | None) -> Image.Image | None:
         with _errors_shown(path):
-            picture = _preview(Photo.read(Path(path)).upright) if path else None
-        return picture, None, None, None, None
+            return _preview(Photo.read(Path(path)).upright) if path else None
 
     def erase(path: str | None, drawn: Any, meaning: str, color: str, choice: str) -> Iterator[Any]:
         with _errors_shown(path):
@@ -81,8 +80,9 @@ def build(predictor: Predictor, demonstrations: Mapping[str, Sequence[Triplet]])
                 with gr.Row():
                     mask = gr.Image(label="Strokes", height=220, elem_id="mask", **fixed)
                     shown = gr.Image(label="Demonstration shown", height=220, **fixed)
-        results = [pair, mask, downloads, shown]
-        file.change(show, file, [editor, *results])
+        results: list[Any] = [pair, mask, downloads, shown]
+        stale = [editor, *results]
+        file.change(lambda: [None] * len(stale), None, stale).then(show, file, editor)
         button.click(erase, [file, editor, meaning, color, choice], results)
     return page
 

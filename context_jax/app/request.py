@@ -8,6 +8,9 @@ from PIL import Image
 from scipy import ndimage
 
 from context_jax import marks, modes
+from context_jax.config import MOST_SHOTS
+from context_jax.data.source import Source
+from context_jax.data.synthetic import task_name
 from context_jax.errors import InputError
 from context_jax.images import Triplet
 from context_jax.inference.demonstrations import built_in
@@ -28,34 +31,52 @@ class Answer(NamedTuple):
     prediction: Prediction
 
 
+def choices(predictor: Predictor, own: Source | None) -> dict[str, list[Triplet]]:
+    """Demonstrations to pick from: the user's first few, and a scene for each colour."""
+    firsts = {own.example_name(i): [own[i]] for i in range(len(own))[:MOST_SHOTS]} if own else {}
+    whole = {
+        name: x for name, x in firsts.items() if all(getattr(x[0], y) for y in predictor.outputs)
+    }
+    return whole | {
+        f"Only {color} words": built_in(predictor.size, name=task_name(color))
+        for color in marks.COLORS
+    }
+
+
 def answer(
     predictor: Predictor, image: Image.Image, paint: Paint, demonstrations: Sequence[Triplet]
 ) -> Answer:
     """Without `demonstrations`, marks bring a rendered one that has the same mark."""
 
-    def predict(picture: Image.Image, region: Image.Image | None) -> Prediction:
-        return next(predictor.run([predictor.query(picture, region, demonstrations)]))
+    def ask(picture: Image.Image, region: Image.Image | None) -> Answer:
+        query = predictor.query(picture, region, demonstrations)
+        return Answer(picture, query.demonstrations[0], next(predictor.run([query])))
 
     area = None
     if paint.area and paint.area.getbbox():
         area = paint.area.point(lambda level: 255 * (level > 0))
         area = area.resize(image.size, Image.Resampling.NEAREST)
     if paint.meaning == LIMIT:
-        return Answer(image, (demonstrations or predictor.demonstrations)[0], predict(image, area))
+        return ask(image, area)
     if area is None:
         raise InputError("Paint over the words to mark.")
 
     if paint.meaning == "stroke":  # The paper colours the letters themselves.
-        ink = predict(image, area).mask or area
+        ink = ask(image, area).prediction.mask
+        if not (ink and ink.getbbox()):
+            raise InputError("The model finds no letters under the paint. Try a box.")
     else:
         patches = ndimage.find_objects(ndimage.label(np.asarray(area))[0])
         words = [marks.corners((x.start, y.start, x.stop, y.stop)) for y, x in patches]
         ink = marks.outline(image.size, words, paint.meaning)
-    marked = marks.paint(modes.to_rgb(image), ink, paint.color)
-    task = f"synthetic_{paint.color}_{paint.meaning}"
+    task = task_name(paint.color, paint.meaning)
     demonstrations = demonstrations or built_in(predictor.size, name=task)
-    erased, mask = predict(marked, None)
-    if erased:  # The marks were only for the model, so all that it left alone is the original.
+    marked, shown, (erased, mask) = ask(marks.paint(modes.to_rgb(image), ink, paint.color), None)
+    if erased:
+        # The marks were only for the model. Under them the original returns, unless it is text.
         changed = (np.asarray(erased) != np.asarray(marked)).any(axis=-1)
+        changed &= (np.asarray(ink) == 0) | (
+            np.asarray(mask) > 0 if mask else paint.meaning == "stroke"
+        )
         erased = modes.paste_rgb(image, erased, Image.fromarray(changed))
-    return Answer(marked, demonstrations[0], Prediction(erased, mask))
+    return Answer(marked, shown, Prediction(erased, mask))

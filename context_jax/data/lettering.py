@@ -8,6 +8,7 @@ from PIL import Image, ImageChops, ImageDraw, ImageFilter
 from context_jax.config import SyntheticConfig
 from context_jax.data.fonts import Fonts
 
+_LEADING = 4  # Pixels between lines: Pillow's default.
 _MOST_SKEW = 0.25  # How far perspective moves a corner, as a share of the side.
 
 
@@ -25,11 +26,11 @@ def draw(cfg: SyntheticConfig, fonts: Fonts, size: int, rng: np.random.Generator
     share = np.exp(rng.uniform(np.log(cfg.min_height), np.log(cfg.max_height)))
     height = max(round(share * size), 6)
     font, letters = fonts.choose(rng, height)
-    longest = int(np.clip(1.6 * size / height, 2, 10))
+    most_letters = int(np.clip(1.6 * size / height, 2, 10))
     lines, words = (rng.integers(1, 5), rng.integers(1, 4)) if is_block else (1, 1)
     lines, words = min(lines, max(size // height // 2, 1)), min(words, max(size // height // 3, 1))
     text = "\n".join(
-        " ".join(_word(letters, longest, rng) for _ in range(words)) for _ in range(lines)
+        " ".join(_word(letters, most_letters, rng) for _ in range(words)) for _ in range(lines)
     )
     weight = height * rng.uniform(cfg.min_weight, cfg.max_weight)
     rim = max(height * rng.uniform(0.03, 0.08), 1) if has_outline else 0
@@ -39,6 +40,9 @@ def draw(cfg: SyntheticConfig, fonts: Fonts, size: int, rng: np.random.Generator
     left, top, right, bottom = pen.textbbox((0, 0), text, font, stroke_width=weight + rim)
     extent = round(right - left) + 2 * margin, round(bottom - top) + 2 * margin
 
+    # From line to line, as Pillow spaced them for that box.
+    pitch = pen.textbbox((0, 0), "A", font, stroke_width=weight + rim)[3] + weight + rim + _LEADING
+
     def write(thickening: float) -> Image.Image:
         layer = Image.new("L", extent)
         for index, line in enumerate(text.split("\n")):  # Pillow's own spacing follows the stroke.
@@ -46,7 +50,6 @@ def draw(cfg: SyntheticConfig, fonts: Fonts, size: int, rng: np.random.Generator
             ImageDraw.Draw(layer).text(corner, line, 255, font, stroke_width=thickening)
         return layer
 
-    pitch = pen.textbbox((0, 0), "A", font, stroke_width=weight + rim)[3] + weight + rim + 4
     face = write(weight)
     layers = [face, write(weight + rim) if rim else face, Image.new("L", extent, 255)]
     warped = Image.merge("RGB", layers)
@@ -58,9 +61,9 @@ def draw(cfg: SyntheticConfig, fonts: Fonts, size: int, rng: np.random.Generator
     return Lettering(face, strokes, shadow, board if has_board else None)
 
 
-def _word(letters: str, longest: int, rng: np.random.Generator) -> str:
+def _word(letters: str, most_letters: int, rng: np.random.Generator) -> str:
     word = "".join(
-        letters[i] for i in rng.integers(len(letters), size=rng.integers(2, longest + 1))
+        letters[i] for i in rng.integers(len(letters), size=rng.integers(2, most_letters + 1))
     )
     if not letters.isascii():  # Changing case could give a letter that the font lacks.
         return word

@@ -1,6 +1,7 @@
 """Rendered scenes: text over a background, with labels that are exact by construction."""
 
 import io
+import itertools
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +19,16 @@ from context_jax.errors import InputError
 from context_jax.images import LUMA, TEXT, Triplet
 
 SPLITS = ("train", "validation", "test")
-# In a set with a task, only some of the text is to go: that of one colour, or that with a mark.
+
+
+def task_name(color: str = "", mark: str = "") -> str:
+    """In a set with a task, only some text is to go: that of one colour, or that with a mark."""
+    return "_".join(filter(None, ("synthetic", color, mark)))
+
+
 TASKS = {
-    "synthetic": "",
-    **{f"synthetic_{color}": color for color in marks.COLORS},
-    **{f"synthetic_{c}_{mark}": f"{c} {mark}" for c in marks.COLORS for mark in marks.MARKS},
+    task_name(*task): task
+    for task in [("", ""), *itertools.product(marks.COLORS, ("", *marks.MARKS))]
 }
 
 _LEAST_CONTRAST = 60  # In grey levels, between ink and the mean of what it covers.
@@ -49,7 +55,7 @@ class SyntheticSource(Source):
             raise InputError(f"{name} has no split {split}, only {', '.join(SPLITS)}.")
         super().__init__(f"{name}:{split}", frozenset(LABELS))
         self._cfg, self._size, self._split = cfg, size, split
-        self._color, _, self._mark = TASKS[name].partition(" ")
+        self._color, self._mark = TASKS[name]
         self._fonts = fonts.Fonts(_listed("fonts", cfg.fonts, fonts.SUFFIXES))
         self._photos = _Photos(cfg.backgrounds, _listed("backgrounds", cfg.backgrounds))
 
@@ -67,9 +73,16 @@ class SyntheticSource(Source):
                 erased.paste(_as_color(_paints(rng, 1)[0]), box, board)
         image, mask = erased.copy(), Image.new("L", erased.size)
         hues = rng.permutation(list(marks.COLORS)).tolist()
+        marked = [marks.corners(_extent(piece)) for piece in pieces[::2]] if self._mark else []
+        is_enclosing = self._mark in ("box", "circle")
+        enclosed = (
+            marks.outline(mask.size, marked, self._mark, filled=True) if is_enclosing else None
+        )
         for number, (layers, box) in enumerate(pieces):
             hue = hues[number % len(hues)] if self._color and not self._mark else ""
             is_wanted = number % 2 == 0 if self._mark else hue == self._color
+            if enclosed and not is_wanted and _overlap(enclosed.crop(box), layers.strokes):
+                continue  # It would look marked.
             for ink, layer in self._coats(rng, erased.crop(box), layers, hue):
                 for picture in [image] if is_wanted else [image, erased]:
                     picture.paste(ink, box, layer)
@@ -78,8 +91,7 @@ class SyntheticSource(Source):
         mask = mask.point([TEXT * (level > 127) for level in range(256)])
         image, erased = self._photograph([image, erased], rng)
         if self._mark:
-            words = [marks.corners(_extent(piece)) for piece in pieces[::2]]
-            drawn = mask if self._mark == "stroke" else marks.outline(mask.size, words, self._mark)
+            drawn = marks.outline(mask.size, marked, self._mark) if is_enclosing else mask
             image = marks.paint(image, drawn, self._color)
         return Triplet(image, erased, mask)
 
@@ -105,11 +117,14 @@ class SyntheticSource(Source):
         cfg, taken, pieces = self._cfg, Image.new("L", (self._size, self._size)), []
         for _ in range(rng.integers(cfg.min_words, cfg.max_words + 1)):
             layers = lettering.draw(cfg, self._fonts, self._size, rng)
+            levels = np.array(layers.strokes.histogram())
+            if 255 * levels[128:].sum() <= levels @ np.arange(256) / 3:
+                continue  # Hairlines, which would be erased and yet hardly be in the mask.
             area = layers.board or layers.strokes.filter(ImageFilter.BoxBlur(1))
             for _ in range(_ATTEMPTS):
                 left, top = (_offset(rng, extent, self._size) for extent in area.size)
                 box = left, top, left + area.width, top + area.height
-                if area.getbbox() and not ImageChops.darker(taken.crop(box), area).getbbox():
+                if not _overlap(taken.crop(box), area):
                     taken.paste(255, box, area)
                     pieces.append(_Placed(layers, box))
                     break
@@ -185,12 +200,16 @@ def _as_color(levels: Float[np.ndarray, " 3"]) -> Color:
     return tuple(levels.clip(0, 255).astype(int).tolist())
 
 
+def _overlap(a: Image.Image, b: Image.Image) -> bool:
+    return ImageChops.darker(a, b).getbbox() is not None
+
+
 def _offset(rng: np.random.Generator, extent: int, size: int) -> int:
     low, high = sorted((-(extent // 4), size - extent + extent // 4))
     return int(rng.integers(low, high + 1))
 
 
-def _extent(piece: _Placed) -> tuple[float, float, float, float]:
+def _extent(piece: _Placed) -> images.Box:
     """The box of its strokes in the scene, with room for a mark's line."""
     left, top, right, bottom = piece.layers.strokes.getbbox() or (0, 0, 0, 0)
     x, y = piece.box[:2]

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from context_jax import images, marks
+from context_jax import images
 from context_jax.config import MOST_SHOTS, Label, LabelFormat, ModelConfig, SyntheticConfig
 from context_jax.data.folder import open_folder
 from context_jax.data.synthetic import SyntheticSource
@@ -26,13 +25,6 @@ def built_in(size: int, shots: int = 1, name: str = "synthetic") -> list[Triplet
     )
     scenes = SyntheticSource(cfg, max(size, 256), "validation", name)
     return [scenes[index] for index in range(shots)]
-
-
-def choices(size: int, folder: Path | None, labels: LabelFormat) -> dict[str, list[Triplet]]:
-    """What a user may pick from: the first examples of `folder`, and a scene for each colour."""
-    source: Any = open_folder(folder, labels) if folder else ()
-    own = {source.example_name(i): [source[i]] for i in range(min(len(source), MOST_SHOTS))}
-    return own | {f"Only {c} words": built_in(size, name=f"synthetic_{c}") for c in marks.COLORS}
 
 
 def from_folder(folder: Path, labels: LabelFormat, shots: int | None) -> list[Triplet]:

@@ -96,9 +96,8 @@ def from_pytorch(tensors: dict[str, np.ndarray], **settings: Any) -> tuple[Weigh
     official = {name: tensors.pop(original) for name, original in found_as.items()}
     cfg = _infer_config(official, **settings)
     if cfg.fusion == "baseline" and not any(name.startswith("type_token") for name in official):
-        cfg = dataclasses.replace(
-            cfg, outputs=LABELS
-        )  # Painter, whose demonstration sets the task.
+        # Painter, whose demonstration sets the task.
+        cfg = dataclasses.replace(cfg, outputs=LABELS)
         official["type_token_cls"] = np.zeros((1, 1, 1, cfg.width), np.float32)
 
     shapes = traverse_util.flatten_dict(param_shapes(cfg), sep=".")
