@@ -17,7 +17,8 @@ def get_config() -> ConfigDict:
     config.data.train = ("documents",)
     config.data.labels.text = "black"
     config.data.update(self_prompt=0.0, hidden_share=0.97, hide_query=0.2)
-    config.data.augment.update(flip=True, max_zoom=1.5)
+    config.data.augment.update(flip=True, max_zoom=1.5, ghost=0.4, grain=0.4)
+    config.data.augment.update(brightness=0.5, contrast=0.5)
 
     config.batch_size = 16
     config.schedule.update(steps=4500, warmup_epochs=50.0)

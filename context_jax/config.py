@@ -236,7 +236,7 @@ class SyntheticConfig(Section):
 
 @dataclasses.dataclass(frozen=True)
 class AugmentConfig(Section):
-    """Applied to each row of a grid on its own. The values are Painter's."""
+    """Applied to each row of a grid on its own. The defaults are Painter's."""
 
     prefix = "data.augment."
 
@@ -249,6 +249,8 @@ class AugmentConfig(Section):
     contrast: float = _within(0.4, 0, 1)
     saturation: float = _within(0.2, 0, 1)
     hue: float = _within(0.1, 0, 0.5)
+    ghost: float = _within(0.0, 0, 1)
+    grain: float = _within(0.0, 0, 1)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+import psutil
 from jax.experimental import mesh_utils
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
@@ -60,6 +61,12 @@ def default_device_batch(mesh: Mesh | AbstractMesh, tokens: int) -> int:
     A CPU takes half as many. It gains nothing from more, and holds even bfloat16 in 32 bits.
     """
     return max((2048 if platform(mesh) == "cpu" else 4096) // tokens, 1)
+
+
+def crowds_the_host(state: Any) -> bool:
+    """Whether a training state on CPUs leaves no room for a copy, or for keeping activations."""
+    size = sum(array.size * array.dtype.itemsize for array in jax.tree.leaves(state))
+    return jax.default_backend() == "cpu" and size > psutil.virtual_memory().total / 8
 
 
 def global_batch(local: Tree, mesh: Mesh) -> Tree:

@@ -220,3 +220,19 @@ def test_jitter_turns_the_hue_by_its_limit():
     for color in ([150, 110, 100], [90, 140, 100], [100, 120, 160]):
         turn = colorsys.rgb_to_hsv(*matrix @ color)[0] - colorsys.rgb_to_hsv(*color)[0]
         assert abs(turn) == pytest.approx(0.1, abs=0.01)
+
+
+@pytest.mark.parametrize("effect", ["ghost", "grain"])
+def test_ghost_and_grain_shade_image_and_erased_alike_and_leave_the_mask(effect):
+    pixels = np.full((32, 32, 3), 160, np.uint8)
+    pixels[:, :8] = 40
+    picture, mask = Image.fromarray(pixels), Image.fromarray(pixels[..., 0] < 99).convert("L")
+    cfg, model = (
+        AugmentConfig(jitter=0, max_zoom=1, **{effect: 1}),
+        ModelConfig(size=32, pixel_scale=1),
+    )
+    row = augment.augment(Triplet(picture, picture, mask), cfg, model, np.random.default_rng(1))
+    assert row.image == row.erased != picture and row.mask == mask
+    if effect == "ghost":  # The dark bar on the left shows faintly on the right, and nowhere else.
+        assert (abs(np.asarray(row.image)[:, 27:] - 110.0) < 40).all()
+        np.testing.assert_array_equal(np.asarray(row.image)[:, :16], pixels[:, :16])

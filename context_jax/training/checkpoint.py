@@ -10,10 +10,9 @@ from typing import Any, Self
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
-import psutil
 from etils import epath
 
-from context_jax import hosts
+from context_jax import hosts, sharding
 from context_jax.config import Config
 from context_jax.errors import InputError
 from context_jax.files import write_file
@@ -60,10 +59,7 @@ class Checkpoints:
         if step == self._latest.latest_step():
             return
         self._save(self._latest, step, state, optimizer=state.optimizer)
-        # On a CPU, a save in the background is a second copy in the memory that the step needs.
-        size = sum(array.nbytes for array in jax.tree.leaves(state))
-        is_large = size > psutil.virtual_memory().total / 8
-        if jax.default_backend() == "cpu" and any(hosts.gather(is_large)):
+        if any(hosts.gather(sharding.crowds_the_host(state))):  # A save holds a copy of it.
             self._wait()
 
     def save_if_best(self, step: int, state: TrainState, score: float) -> None:

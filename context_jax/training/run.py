@@ -64,7 +64,11 @@ def _prepare(cfg: Config, path: epath.Path, stack: contextlib.ExitStack) -> tupl
         workdir.check_recipe(path, cfg, sizes)
     elif is_first:
         workdir.record_recipe(path, cfg, sizes)
-    cfg = dataclasses.replace(cfg, model=inputs.model)
+    # A CPU that runs out of memory gives no error that could suggest this: the run is killed.
+    remat = cfg.model.remat or any(
+        hosts.gather(sharding.crowds_the_host(abstract_state(cfg, mesh)))
+    )
+    cfg = dataclasses.replace(cfg, model=dataclasses.replace(inputs.model, remat=remat))
     run = Run(cfg, path, mesh, inputs, schedule.plan(cfg, sizes))
     if is_first:
         _describe(run)
