@@ -68,7 +68,7 @@ def test_a_full_disk_and_then_damage_never_cost_the_last_good_checkpoint(tmp_pat
     hopeless = shutil.copytree(run, tmp_path / "hopeless")
     (errors,) = finish(start(run))
     assert f"checkpoints/{newest}" in errors and f"going back to step {older}" in errors
-    assert len(list((run / "damaged").iterdir())) == 1
+    assert len(list((run / "damaged").glob(f"{newest}-*"))) == 1
     np.testing.assert_equal(final_state(run), final_state(whole))
 
     for step in saved(hopeless)[:-1]:

@@ -13,9 +13,11 @@ from context_jax.training import workdir
 
 
 def test_a_run_moves_between_one_host_and_two_and_stays_the_same(tmp_path):
-    finish(start(tmp_path / "whole", devices=2))
+    # At the paper's rate. At the demo's, rounding errors grow a thousandfold over this run.
+    rate = "--config.optimizer.learning_rate=1e-4"
+    finish(start(tmp_path / "whole", rate, devices=2))
     moved = tmp_path / "moved"
-    pair = start_until(moved, 3, "--stopped-status=75", hosts=2)
+    pair = start_until(moved, 3, rate, "--stopped-status=75", hosts=2)
     pair[1].send_signal(signal.SIGTERM)
     errors = finish(pair, status=75)
     stopped = len(logged(moved))
@@ -23,11 +25,11 @@ def test_a_run_moves_between_one_host_and_two_and_stays_the_same(tmp_path):
     assert f"Stopped at step {stopped}." in errors[0]
     assert "Training" not in errors[1] and "Stopped" not in errors[1]
 
-    (alone,) = start_until(moved, stopped + 3, devices=2)
+    (alone,) = start_until(moved, stopped + 3, rate, devices=2)
     alone.send_signal(signal.SIGTERM)
     finish([alone])
     assert len(logged(moved)) < STEPS
-    finish(start(moved, hosts=2))
+    finish(start(moved, rate, hosts=2))
 
     for got, want in zip(logged(moved), logged(tmp_path / "whole"), strict=True):
         losses = {name: value for name, value in want.items() if name.startswith("loss")}

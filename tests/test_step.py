@@ -44,7 +44,9 @@ def flat(tree):
 
 @functools.cache
 def gradients_on(data, fsdp, device_batch):
-    cfg = tiny_config(*FLAGS, f"--config.mesh.device_batch={device_batch}", remat=True)
+    # Products of other shapes round differently, which a norm over only 4 channels would magnify.
+    flags = f"--config.mesh.device_batch={device_batch}", "--config.model.decoder_width=32"
+    cfg = tiny_config(*FLAGS, *flags, remat=True)
     mesh = mesh_of(data, fsdp)
     places = jax.tree.map(lambda x: x.sharding, step.abstract_state(cfg, mesh).params)
     params = jax.device_put(random_params(cfg.model), places)

@@ -71,8 +71,12 @@ class Checkpoints:
     def check(self) -> None:
         """Raises if a save has failed on this host."""
         with self._writing():
-            self._latest.check_for_errors()
-            self._best.check_for_errors()
+            for manager in (self._latest, self._best):
+                if not manager.is_saving_in_progress():
+                    manager.wait_until_finished()
+                # This clears the error, and so the first host would delete an older checkpoint.
+                elif hosts.index() > 0:
+                    manager.check_for_errors()
 
     def _save(
         self,
@@ -98,9 +102,6 @@ class Checkpoints:
             if not any(hosts.gather(is_saving)):
                 break
             time.sleep(0.02)
-        with hosts.together(), self._writing():
-            self._latest.wait_until_finished()
-            self._best.wait_until_finished()
 
     @contextlib.contextmanager
     def _writing(self) -> Iterator[None]:
