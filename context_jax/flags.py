@@ -42,6 +42,16 @@ def load_config(path: str, overrides: Sequence[str] = ()) -> Config:
     return freeze(config)
 
 
+def config_parser(command: str, description: str | None, epilog: str) -> argparse.ArgumentParser:
+    """For a command that leaves its unknown flags to `load_config`, and so abbreviates none."""
+    return argparse.ArgumentParser(
+        f"python -m context_jax.{command}",
+        description=description,
+        epilog=epilog,
+        allow_abbrev=False,
+    )
+
+
 def from_arguments(section: type[Settings], args: argparse.Namespace, **values: Any) -> Settings:
     """Each field is the flag of its name, if that was given."""
     given = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(section)}

@@ -1,19 +1,17 @@
 """Says whether a config's training step fits on a cluster or a TPU slice, without using one."""
 
-import argparse
 import os
 import sys
 
 from context_jax.errors import run_command
-from context_jax.flags import load_config
+from context_jax.flags import config_parser, load_config
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m context_jax.plan",
-        description=__doc__,
+    parser = config_parser(
+        "plan",
+        __doc__,
         epilog="Change the config as for train. The exit status is 3 if the step does not fit.",
-        allow_abbrev=False,
     )
     add = parser.add_argument
     add("--config", required=True, help="a config file, such as configs/contextv.py")

@@ -1,6 +1,5 @@
 """Writes rendered scenes as a plain folder: to look at, to score on, or to demonstrate."""
 
-import argparse
 from typing import Any
 
 from context_jax import flags
@@ -10,11 +9,10 @@ _SHOWN = 8
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m context_jax.render",
-        description=__doc__,
+    parser = flags.config_parser(
+        "render",
+        __doc__,
         epilog="Change the config as for train: --config.data.synthetic.fonts=FOLDER.",
-        allow_abbrev=False,
     )
     add = parser.add_argument
     add("--dataset", default="synthetic:test", help="default: %(default)s")

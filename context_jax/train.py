@@ -1,6 +1,5 @@
 """Trains ConText. Running the same command again resumes it."""
 
-import argparse
 import sys
 from pathlib import Path
 
@@ -10,12 +9,11 @@ from context_jax.errors import run_command
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m context_jax.train",
-        description=__doc__,
+    parser = flags.config_parser(
+        "train",
+        __doc__,
         epilog="Set any field of the config as --config.section.field=VALUE, for example "
         "--config.data.train=my_folder. docs/configuration.md lists the fields.",
-        allow_abbrev=False,
     )
     parser.add_argument("--config", required=True, help="a config file, such as configs/demo.py")
     parser.add_argument("--workdir", help="for checkpoints and logs; default: runs/<config name>")

@@ -1,10 +1,8 @@
 """Checks this device's attention kernel, then times inference and training on it."""
 
-import argparse
-
 from context_jax.errors import run_command
 from context_jax.files import location
-from context_jax.flags import load_config
+from context_jax.flags import config_parser, load_config
 
 _PARTS = {
     "model": "the model of --config",
@@ -16,11 +14,10 @@ _TASKS = ("inference", "training")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        "python -m context_jax.benchmark",
-        description=__doc__,
+    parser = config_parser(
+        "benchmark",
+        __doc__,
         epilog="Change the model as for train, for example with --config.model.remat=true.",
-        allow_abbrev=False,
     )
     add = parser.add_argument
     add("--config", default="configs/context.py", help="default: %(default)s")
