@@ -94,7 +94,7 @@ def test_slurms_dry_run_prints_a_command_that_a_shell_reads_back(launch):
     assert words[0] == "sbatch" and words[-4:-1] == AWKWARD
 
 
-# It accepts only flags that gcloud's reference lists, and runs ssh's commands in a folder.
+# It accepts only the flags listed here, and runs ssh's commands in a folder.
 GCLOUD = f"""#!{sys.executable}
 import argparse, json, os, pathlib, shutil, subprocess, sys
 FLAGS = {{
