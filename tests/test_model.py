@@ -196,3 +196,11 @@ def test_resizing_matches_pytorch(old, new):
     assert_close(resize_bicubic(jnp.asarray(table), new, new + 1), want[0].permute(1, 2, 0), 1e-5)
     want = torch.nn.functional.interpolate(channels_first[:, :, 0], new, mode="linear")
     assert_close(resize_linear(jnp.asarray(table[0]), new), want[0].T, 1e-5)
+
+
+def test_prediction_holds_its_pixel_features_only_once():
+    cfg = ModelConfig(size=1024, width=16, depth=4, heads=1, fusion="linear", dtype="float32")
+    inputs = np.zeros((1, 1, 2048, 3072, 3), np.uint8), np.ones((1, 1, 2, *cfg.grid), bool)
+    predict = jax.jit(lambda params, *inputs: bind(cfg, params).predict(*inputs))
+    sizes = predict.lower(param_shapes(cfg), *inputs).compile().memory_analysis()
+    assert sizes.temp_size_in_bytes < 1.5 * (2 * 1024**2 * cfg.decoder_width * 4)

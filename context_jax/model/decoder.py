@@ -28,7 +28,7 @@ Tree = TypeVar("Tree")
 
 
 class PixelFeatures(nnx.Module):
-    """Expands each token's tapped activations into a patch of per-pixel features."""
+    """Expands each token's tapped activations into a patch of per-pixel features, less `bias`."""
 
     def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
         self.patch, self.channels = cfg.patch, cfg.decoder_width
@@ -41,7 +41,7 @@ class PixelFeatures(nnx.Module):
         most = _CPU_BAND if target_platform() == "cpu" else _ACCELERATOR_BAND
         rows = largest_divisor(tapped.shape[3] // cols, most // (cols * self.expand.outputs))
         pattern = "taps b s (bands y x) d -> bands b s y x (taps d)"
-        features = self.expand(einops.rearrange(self.norm(tapped), pattern, y=rows, x=cols))
+        features = self._product(einops.rearrange(self.norm(tapped), pattern, y=rows, x=cols))
         features = sharding.by_example(features, axis=1)
         return features.reshape(*features.shape[:-1], self.patch, self.patch, self.channels)
 
@@ -50,8 +50,17 @@ class PixelFeatures(nnx.Module):
     ) -> Float[Array, "b streams x q c"]:
         """Only the last row of pixels of a row of tokens."""
         tokens = einops.rearrange(self.norm(tapped), "taps b s x d -> b s x (taps d)")
-        row = self.expand(tokens, outputs=slice(-self.patch * self.channels, None))
+        row = self._product(tokens, first=-self.patch * self.channels)
         return row.reshape(*row.shape[:-1], self.patch, self.channels)
+
+    @property
+    def bias(self) -> Float[Array, "p q c"]:
+        """For `decode` to add band by band. Added here, it would copy all the features."""
+        assert self.expand.bias is not None
+        return self.expand.bias[...].reshape(self.patch, self.patch, self.channels)
+
+    def _product(self, tokens: Float[Array, "*b d"], first: int = 0) -> Float[Array, "*b out"]:
+        return products.dense(tokens, self.expand.kernel[:, first:], self.expand.dtype)
 
 
 class _Conv3x3(nnx.Module):
@@ -92,6 +101,7 @@ class PixelHead(nnx.Module):
 def decode(
     heads: Callable[[Float[Array, "b streams rows width c"]], Tree],
     patches: Patches,
+    bias: Float[Array, "p q c"],
     row_above: Float[Array, "b streams x q c"] | None = None,
 ) -> Tree:
     """Joins what `heads` give for each band, which they get with a row above and a row below.
@@ -99,13 +109,18 @@ def decode(
     `row_above` is the pixel row before `patches`, if they do not start at the top.
     """
     patches, tops, bottoms = _with_edges(patches)
+
+    def biased(features: Array, pixel_row: int | slice) -> Array:
+        return features + bias[pixel_row].astype(features.dtype)
+
     zeros = jnp.zeros_like(tops[:1])
-    above = jnp.concatenate([zeros if row_above is None else row_above[None], bottoms[:-1]])
-    below = jnp.concatenate([tops[1:], zeros])
+    first = zeros if row_above is None else biased(row_above[None], -1)
+    above = jnp.concatenate([first, biased(bottoms[:-1], -1)])
+    below = jnp.concatenate([biased(tops[1:], 0), zeros])
 
     def decode_band(parts: tuple[Array, Array, Array]) -> Tree:
         above, below = (einops.rearrange(row, "b s x q c -> b s 1 (x q) c") for row in parts[::2])
-        band = einops.rearrange(parts[1], "b s y x p q c -> b s (y p) (x q) c")
+        band = einops.rearrange(biased(parts[1], slice(None)), "b s y x p q c -> b s (y p) (x q) c")
         return heads(sharding.by_example(jnp.concatenate([above, band, below], axis=2)))
 
     # Keeping a band's activations for the backward pass costs more than making them again.

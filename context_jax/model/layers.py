@@ -30,11 +30,9 @@ class Linear(nnx.Module):
         self.kernel = nnx.Param(small_normal(rngs.params(), (inputs, outputs)))
         self.bias = nnx.Param(jnp.zeros(outputs)) if use_bias else None
 
-    def __call__(
-        self, x: Float[Array, "*tokens d"], outputs: slice = slice(None)
-    ) -> Float[Array, "*tokens out"]:
-        y = products.dense(x, self.kernel[:, outputs], self.dtype)
-        return y if self.bias is None else y + self.bias[outputs].astype(y.dtype)
+    def __call__(self, x: Float[Array, "*tokens d"]) -> Float[Array, "*tokens out"]:
+        y = products.dense(x, self.kernel[...], self.dtype)
+        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
 
 
 def recomputed(layers: Callable[..., Array], cfg: ModelConfig) -> Callable[..., Array]:
