@@ -83,11 +83,13 @@ def take_steps(run: Run, state: TrainState) -> TrainState:
                 raise _diverged(step, pipeline.example_names(cfg, data, step - 1))
 
             validation: Validation | None = None
-            failure: InputError | None = None
+            failure: Exception | None = None
             if is_due(step, report.validate_every):
                 try:
                     validation = validate(cfg, run.mesh, run.inputs, state.params, is_final=False)
-                except InputError as error:
+                except Exception as error:
+                    if hosts.count() > 1 and not isinstance(error, InputError):
+                        raise  # The others do not know of it, and a save needs them all.
                     failure = error
             with hosts.together():
                 checkpoints.check()
