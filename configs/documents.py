@@ -9,16 +9,17 @@ def get_config() -> ConfigDict:
     """For pages with masks that are black on white. docs/own-data.md goes through it."""
     config = default_config()
     # Small tiles at the page's own scale, since a stroke is a few pixels wide.
-    config.model.update(size=64, patch=8, pixel_scale=1.0, position_grid=8)
-    config.model.update(width=128, depth=4, heads=4, mlp_ratio=2, decoder_width=8, dtype="float32")
+    config.model.update(size=64, patch=8, pixel_scale=1.0, flat_field=65, position_grid=8)
+    config.model.update(width=96, depth=4, heads=2, mlp_ratio=2, decoder_width=6, dtype="float32")
+    config.model.tap_blocks = (0, 3)
     # With masks alone, the third column would be empty.
     config.model.update(fusion="baseline", pixel_head=False, drop_path=0.0)
 
     config.data.train = ("documents",)
     config.data.labels.text = "black"
     config.data.update(self_prompt=0.0, hidden_share=0.97, hide_query=0.2)
-    config.data.augment.update(flip=True, max_zoom=1.5, ghost=0.4, grain=0.4)
-    config.data.augment.update(brightness=0.5, contrast=0.5)
+    config.data.augment.update(ghost=0.6, grain=0.4, stain=0.15)
+    config.data.augment.update(brightness=0.1, contrast=0.2)
 
     config.batch_size = 16
     config.schedule.update(steps=4500, warmup_epochs=50.0)

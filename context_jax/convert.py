@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from context_jax.errors import run_command
+from context_jax.files import unused
 
 
 def main() -> None:
@@ -21,7 +22,7 @@ def main() -> None:
     from context_jax.weights import pytorch, store, tensor_files
     from context_jax.weights.sources import load_weights
 
-    output = store.unused(args.output)
+    output = unused(args.output)
     weights = load_weights(args.source)
     if output.suffix.lower() in tensor_files.SUFFIXES:
         wrapper = "model" if weights.config.fusion == "baseline" else "module"

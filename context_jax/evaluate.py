@@ -3,15 +3,10 @@
 import argparse
 
 from context_jax import flags
-from context_jax.config import (
-    DEFAULT_CHECKPOINT,
-    EvaluateConfig,
-    HostsConfig,
-    LabelFormat,
-    PredictConfig,
-)
+from context_jax.config import LabelFormat
 from context_jax.errors import run_command
 from context_jax.files import location
+from context_jax.options import DEFAULT_CHECKPOINT, EvaluateConfig, HostsConfig, PredictConfig
 
 
 def main() -> None:

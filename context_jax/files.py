@@ -36,6 +36,21 @@ def absolute(name: str | os.PathLike[str]) -> epath.Path:
     return path if is_url(name) else epath.Path(os.path.abspath(path))
 
 
+def unused(name: str | os.PathLike[str]) -> epath.Path:
+    """A path that is safe to write: nothing is there, or an empty folder."""
+    path = absolute(name)
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{name} already exists. Choose another --output.")
+    return path
+
+
+def make_folder(path: Any) -> None:
+    """A bucket needs none."""
+    if not is_url(path):
+        with writing(path):
+            path.mkdir(parents=True, exist_ok=True)
+
+
 def list_files(folder: Path, with_sidecars: bool = False) -> list[Path]:
     """Every file below `folder`, in order, less hidden files, system clutter and text sidecars."""
 
@@ -72,9 +87,15 @@ def read_bytes(path: Path) -> bytes:
 def write_file(path: Any, content: str | bytes) -> None:
     """Replaces a file in one go, here or in a bucket."""
     content = content.encode() if isinstance(content, str) else content
+    safely = contextlib.nullcontext(path) if is_url(path) else replacing(Path(path))
+    with writing(path), safely as target:
+        target.write_bytes(content)
+
+
+@contextlib.contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
     try:
-        with contextlib.nullcontext(path) if is_url(path) else replacing(Path(path)) as target:
-            target.write_bytes(content)
+        yield
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror or error}.") from error
 

@@ -11,9 +11,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from context_jax.config import Config, LabelFormat, Section, freeze
+from context_jax.config import Config, LabelFormat, freeze
 from context_jax.errors import InputError
 from context_jax.files import is_url
+from context_jax.options import DEFAULT_CHECKPOINT, PredictConfig
+from context_jax.section import Section
 
 _PREFIX = "--config."
 
@@ -68,6 +70,21 @@ def add_predict_flags(parser: argparse.ArgumentParser) -> None:
     add("--tile", type=int, help="a tile's side in image pixels, or 0 for none; default: automatic")
     add("--dtype", choices=["float32", "bfloat16"], help="default: float32 on CPU, else bfloat16")
     add("--batch-size", type=int, help="tiles for each device at a time")
+
+
+def add_checkpoint_flags(parser: argparse.ArgumentParser) -> None:
+    """All that `Predictor.load` takes."""
+    add = parser.add_argument
+    add("--checkpoint", default=DEFAULT_CHECKPOINT, help="default: %(default)s")
+    add("--demo", type=local_path, help="a folder of labelled examples; default: a rendered one")
+    add_predict_flags(parser)
+    add_label_flags(parser, "masks of --demo")
+
+
+def load_options(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords of `Predictor.load`, checked."""
+    options = dataclasses.asdict(from_arguments(PredictConfig, args))
+    return options | {"demo": args.demo, "demo_labels": from_arguments(LabelFormat, args)}
 
 
 def add_label_flags(parser: argparse.ArgumentParser, title: str) -> None:

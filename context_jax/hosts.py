@@ -20,8 +20,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from context_jax.config import HostsConfig
 from context_jax.errors import InputError, explanation
+from context_jax.options import HostsConfig
 
 Value = TypeVar("Value")
 

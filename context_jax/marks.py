@@ -16,10 +16,10 @@ def line_width(size: tuple[int, int]) -> int:
 
 
 def outline(
-    size: tuple[int, int], words: Sequence[Polygon], mark: str, filled: bool = False
+    size: tuple[int, int], words: Sequence[Polygon], mark: str, filled: bool = False, width: int = 0
 ) -> Image.Image:
     """Where the ink of a "box" or a "circle" around each word falls; or all that it encloses."""
-    ink, width = Image.new("L", size), line_width(size)
+    ink, width = Image.new("L", size), width or line_width(size)
     draw = ImageDraw.Draw(ink)
     for word in words:
         corners = np.array(word, float)

@@ -2,17 +2,17 @@
 
 import argparse
 import sys
-from dataclasses import asdict
 
 from context_jax import flags
-from context_jax.config import DEFAULT_CHECKPOINT, LabelFormat, PredictConfig
 from context_jax.errors import run_command
+
+# The options that a result does not depend on. For --demo, its files count instead.
+_NO_EFFECT = dict.fromkeys(["batch_size", "demo"])
 
 
 def main() -> None:
     args = _parser().parse_args()
-    options = asdict(flags.from_arguments(PredictConfig, args))
-    labels = flags.from_arguments(LabelFormat, args)
+    options = flags.load_options(args)
 
     from context_jax.files import file_stamp, list_files
     from context_jax.inference.naming import plan_jobs
@@ -28,9 +28,9 @@ def main() -> None:
     if jobs := run.screen(jobs):
         compilation.use_cache()
         checkpoint = resolve(args.checkpoint)
-        predictor = Predictor.load(checkpoint, demo=args.demo, demo_labels=labels, **options)
+        predictor = Predictor.load(checkpoint, **options)
         files = [checkpoint, *(list_files(args.demo) if args.demo else ())]
-        settings = [*map(file_stamp, files), options | {"batch_size": None}, labels, args.format]
+        settings = [*map(file_stamp, files), options | _NO_EFFECT, args.format]
         run.run(predictor, jobs, repr(settings))
     print(f"{args.output}: {run.summary()}.")
     sys.exit(1 if run.failed else 0)
@@ -38,30 +38,13 @@ def main() -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m context_jax.predict", description=__doc__)
-    add = parser.add_argument
-    add(
-        "paths",
-        nargs="+",
-        type=flags.local_path,
-        metavar="PATH",
-        help="image files and folder trees",
-    )
-    add("--output", required=True, type=flags.local_path, help="the folder for erased/ and mask/")
-    add("--checkpoint", default=DEFAULT_CHECKPOINT, help="default: %(default)s")
+    add, path = parser.add_argument, flags.local_path
+    add("paths", nargs="+", type=path, metavar="PATH", help="image files and folder trees")
+    add("--output", required=True, type=path, help="the folder for erased/ and mask/")
     add("--format", choices=["same", "png"], default="same", help="of the erased images")
-    add(
-        "--region",
-        type=flags.local_path,
-        help="a mask, or a folder of masks, white where erasing is allowed",
-    )
+    add("--region", type=path, help="a mask, or a folder of masks, white where erasing is allowed")
     add("--overwrite", action="store_true", help="replace whatever is in the way of a result")
-    add(
-        "--demo",
-        type=flags.local_path,
-        help="a folder of labelled examples; default: a rendered one",
-    )
-    flags.add_predict_flags(parser)
-    flags.add_label_flags(parser, "masks of --demo")
+    flags.add_checkpoint_flags(parser)
     return parser
 
 

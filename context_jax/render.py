@@ -4,6 +4,7 @@ from typing import Any
 
 from context_jax import flags
 from context_jax.errors import InputError, run_command
+from context_jax.files import unused, write_file
 
 _SHOWN = 8
 
@@ -23,12 +24,10 @@ def main() -> None:
     cfg = flags.load_config(args.config, overrides)
     if args.count < 1:
         parser.error("--count must be at least 1")
-    if args.output.exists() and (args.output.is_file() or any(args.output.iterdir())):
-        raise InputError(f"{args.output} already exists. Choose another --output.")
+    unused(args.output)
 
     from context_jax import images, sheets
     from context_jax.data import catalog, synthetic
-    from context_jax.files import write_file
     from context_jax.streams import in_threads
 
     if catalog.split_spec(args.dataset)[0] not in synthetic.TASKS:
@@ -44,7 +43,7 @@ def main() -> None:
 
     indices = range(len(source))[: args.count]
     rows = list(filter(None, in_threads(write, indices)))
-    write_file(args.output / "contact_sheet.png", images.encode(sheets.stack(rows), "PNG"))
+    sheets.write(args.output / "contact_sheet.png", rows)
     print(
         f"Wrote {len(indices)} examples of {source.name}, and contact_sheet.png, in {args.output}."
     )

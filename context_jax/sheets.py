@@ -1,10 +1,12 @@
 """Contact sheets: rows of thumbnails for a person to look over."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from PIL import Image, ImageDraw
 
-from context_jax import modes
+from context_jax import images, modes
+from context_jax.files import write_file
 
 _SIDE, _GAP, _CAPTION = 256, 4, 16
 
@@ -15,7 +17,8 @@ def row(pictures: Sequence[Image.Image | None], caption: str = "") -> Image.Imag
     strip = Image.new("RGB", (len(shown) * (_SIDE + _GAP), _CAPTION + _SIDE + _GAP), "white")
     ImageDraw.Draw(strip).text((_GAP, 2), caption, "black")
     for index, picture in enumerate(shown):
-        thumbnail = modes.to_rgb(picture).resize((_SIDE, _SIDE), reducing_gap=2)
+        size = [max(round(side * _SIDE / max(picture.size)), 1) for side in picture.size]
+        thumbnail = modes.to_rgb(picture).resize(size, reducing_gap=2)
         strip.paste(thumbnail, (index * (_SIDE + _GAP) + _GAP // 2, _CAPTION))
     return strip
 
@@ -25,3 +28,7 @@ def stack(rows: Sequence[Image.Image]) -> Image.Image:
     for index, strip in enumerate(rows):
         sheet.paste(strip, (0, index * strip.height))
     return sheet
+
+
+def write(path: Any, rows: Sequence[Image.Image]) -> None:
+    write_file(path, images.encode(stack(rows), "PNG"))

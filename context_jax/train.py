@@ -4,8 +4,8 @@ import sys
 from pathlib import Path
 
 from context_jax import flags
-from context_jax.config import HostsConfig
 from context_jax.errors import run_command
+from context_jax.options import HostsConfig
 
 
 def main() -> None:

@@ -33,8 +33,7 @@ def main() -> None:
         for index in range(0, len(source), -(-len(source) // _SHEET_ROWS))
     ]
     directory = builder.build(args.name, splits, args.root)
-    with (directory / "contact_sheet.png").open("wb") as file:
-        sheets.stack(rows).save(file, "PNG")
+    sheets.write(directory / "contact_sheet.png", rows)
 
     print(f"Wrote {directory}. Look over its contact_sheet.png: image, erased and mask.")
     published = LAYOUTS[args.name].published if args.name in LAYOUTS else {}

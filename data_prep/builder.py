@@ -12,7 +12,7 @@ from etils import epath
 from context_jax.data import prepared
 from context_jax.data.source import StoredSource
 from context_jax.errors import InputError
-from context_jax.files import is_url
+from context_jax.files import is_url, writing
 from context_jax.streams import in_threads
 
 _VERSION = f"{prepared.FORMAT_VERSION}.0.0"
@@ -55,11 +55,9 @@ def build(name: str, splits: Mapping[str, StoredSource], root: str) -> epath.Pat
 
     Builder.name = name
     directory = epath.Path(root).expanduser()
-    try:
+    with writing(directory / name):
         builder = Builder(data_dir=directory, file_format="array_record")
         with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download that is none.
             offline = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=offline)
-    except OSError as error:
-        raise InputError(f"{directory / name} cannot be written: {error}") from error
     return builder.data_path

@@ -75,6 +75,7 @@ class _Download(PairedSource):
         make_mask: MaskMaker | None,
     ) -> None:
         self._words, self._make_mask = words, make_mask
+        self._made: dict[int, bytes] = {}  # Each is made for the check, and kept to be written.
         if make_mask:
             labels = LabelFormat(str(TEXT), str(IGNORED), labels.orientation)
         super().__init__(name, files, labels)
@@ -86,9 +87,11 @@ class _Download(PairedSource):
             words = self._words(record.name, Path(record.image.name))
             record = record._replace(notes=Notes(words))
         if self._make_mask:
-            mask = self._make_mask(record, self.label_format)
-            content = images.encode(mask, "PNG", exif=mask.getexif())
-            record = record._replace(mask=File((record.mask or record.image).name, content))
+            if index not in self._made:
+                mask = self._make_mask(record, self.label_format)
+                self._made[index] = images.encode(mask, "PNG", exif=mask.getexif())
+            name = (record.mask or record.image).name
+            record = record._replace(mask=File(name, self._made[index]))
         return record
 
 

@@ -8,7 +8,7 @@ from runs import STEPS, finish, logged, saved, start, start_until, wait_for
 from support import tiny_config, write_folder
 
 from context_jax import InputError, hosts
-from context_jax.config import HostsConfig
+from context_jax.options import HostsConfig
 from context_jax.training import workdir
 
 

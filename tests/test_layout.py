@@ -6,10 +6,12 @@ import configparser
 from support import ROOT
 
 LAYERS = [
-    {"errors", "streams"},
-    {"config", "files"},
+    {"errors", "progress", "streams"},
+    {"section", "files"},
+    {"config"},
+    {"options"},
     {"hosts", "flags", "images", "marks", "modes"},
-    {"canvas", "sharding", "sheets", "compilation"},
+    {"canvas", "flat_field", "sharding", "sheets", "compilation"},
     {"kernels", "data"},
     {"model"},
     {"weights"},

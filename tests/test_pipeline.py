@@ -222,8 +222,8 @@ def test_jitter_turns_the_hue_by_its_limit():
         assert abs(turn) == pytest.approx(0.1, abs=0.01)
 
 
-@pytest.mark.parametrize("effect", ["ghost", "grain"])
-def test_ghost_and_grain_shade_image_and_erased_alike_and_leave_the_mask(effect):
+@pytest.mark.parametrize("effect", ["ghost", "grain", "stain"])
+def test_wear_shades_image_and_erased_alike_and_leaves_the_mask(effect):
     pixels = np.full((32, 32, 3), 160, np.uint8)
     pixels[:, :8] = 40
     picture, mask = Image.fromarray(pixels), Image.fromarray(pixels[..., 0] < 99).convert("L")

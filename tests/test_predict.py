@@ -277,6 +277,16 @@ def test_every_input_has_outputs_of_its_own(run, tmp_path):
     assert tree(tmp_path / "pngs/erased") == sorted(pngs)
 
 
+def test_a_result_leaves_a_name_that_a_new_input_has_made_ambiguous(run, tmp_path):
+    run({"a.jpg": encode(RGB, "JPEG"), "b.jpg": encode(RGB, "JPEG")})
+    (tmp_path / "out/mask/b.png").write_text("edited")
+    run({"a.png": encode(RGB), "b.png": encode(RGB)})
+    assert tree(tmp_path / "out/mask") == [
+        *("a.jpg.png", "a.png.png"),
+        *("b.jpg.png", "b.png", "b.png.png"),
+    ]
+
+
 def test_equal_names_from_different_arguments_keep_their_folders(run, tmp_path):
     run(
         dict.fromkeys(["x/a.png", "y/a.png"], encode(RGB)),

@@ -10,10 +10,10 @@ from scipy import ndimage
 from support import call_main
 
 from context_jax import InputError
-from context_jax.config import DataConfig, SyntheticConfig
+from context_jax.config import DataConfig, ModelConfig, SyntheticConfig
 from context_jax.data import catalog, fonts, synthetic
 from context_jax.data.synthetic import SyntheticSource
-from context_jax.inference.demonstrations import built_in
+from context_jax.inference.demonstrations import as_panels, of_task
 
 PLAIN = SyntheticConfig(effects=0, min_height=0.2, min_weight=0.03, max_weight=0.05)
 
@@ -123,10 +123,12 @@ def test_render_writes_a_folder_that_reads_back_and_overwrites_nothing(tmp_path)
         call_main("render", *flags, f"--output={tmp_path}")
 
 
-@pytest.mark.parametrize("size", [64, 448, 1024])
-def test_every_tasks_built_in_demonstration_shows_text_to_erase(size):
-    for name in synthetic.TASKS:
-        assert built_in(size, name=name)[0].mask.getbbox(), name
+@pytest.mark.parametrize("size, pixel_scale", [(32, 0), (64, 1), (64, 2), (448, 0.5), (1024, 0)])
+def test_a_tasks_demonstration_shows_words_that_go_and_words_that_stay(size, pixel_scale):
+    model = ModelConfig(size=size, pixel_scale=pixel_scale)
+    for color, mark in filter(any, synthetic.TASKS.values()):
+        _, erased, mask = as_panels(of_task(model, size, color, mark), model, size)
+        assert mask.getbbox() and np.asarray(erased).max() > 180  # The backgrounds stop at 153.
 
 
 def test_no_word_inside_a_circle_is_left_unlabelled():

@@ -30,6 +30,7 @@ def test_a_run_and_its_interrupted_twin(tmp_path):
     assert saved(whole, "best") == [max(scores, key=scores.get)]
     assert load_weights(whole / "best").config.size == 16
     assert "samples/s" in errors and "left" in errors
+    assert errors.count("Training") < 10  # A log is not filled with the states of a bar.
     assert {"fgiou", "psnr", "input_psnr"} <= json.loads(
         (whole / "eval/metrics.json").read_text()
     ).keys()
@@ -58,12 +59,13 @@ def test_a_run_and_its_interrupted_twin(tmp_path):
     assert logged(twin) == lines
 
 
-def test_a_failed_validation_keeps_the_training(tmp_path, monkeypatch):
+@pytest.mark.parametrize("error", [InputError, MemoryError])
+def test_a_failed_validation_keeps_the_training(tmp_path, monkeypatch, error):
     def fail(*_, **__):
-        raise InputError("no room")
+        raise error("no room")
 
     monkeypatch.setattr(loop, "validate", fail)
-    with pytest.raises(InputError, match="no room"):
+    with pytest.raises(error, match="no room"):
         train(tiny_config("--config.report.validate_every=2"), str(tmp_path))
     assert (len(logged(tmp_path)), os.listdir(tmp_path / "checkpoints")) == (2, ["2"])
 

@@ -5,10 +5,8 @@ import importlib.util
 import os
 import signal
 import tempfile
-from dataclasses import asdict
 
 from context_jax import flags
-from context_jax.config import DEFAULT_CHECKPOINT, LabelFormat, PredictConfig
 from context_jax.errors import InputError, run_command
 
 _MOST_UPLOAD = "100mb"
@@ -16,15 +14,11 @@ _MOST_UPLOAD = "100mb"
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m context_jax.app", description=__doc__)
-    add = parser.add_argument
-    add("--checkpoint", default=DEFAULT_CHECKPOINT, help="default: %(default)s")
-    add("--port", type=int, help="default: the first that is free, from 7860")
-    add("--demo", type=flags.local_path, help="a folder of labelled examples to choose from")
-    flags.add_predict_flags(parser)
-    flags.add_label_flags(parser, "masks of --demo")
+    parser.add_argument("--port", type=int, help="default: the first that is free, from 7860")
+    flags.add_checkpoint_flags(parser)
     args = parser.parse_args()
-    options = flags.from_arguments(PredictConfig, args, shots=args.shots or 1)
-    labels = flags.from_arguments(LabelFormat, args)
+    args.shots = args.shots or 1  # The rest of --demo is there to choose from.
+    options = flags.load_options(args)
     if not importlib.util.find_spec("gradio"):
         raise InputError(
             'The page needs Gradio. In the context_jax folder, run: pip install -e ".[app]"'
@@ -44,12 +38,10 @@ def main() -> None:
         from context_jax.inference.predictor import Predictor
 
         compilation.use_cache()
-        predictor = Predictor.load(
-            args.checkpoint, demo=args.demo, demo_labels=labels, **asdict(options)
-        )
-        choices = request.choices(predictor, args.demo and open_folder(args.demo, labels))
+        predictor = Predictor.load(args.checkpoint, **options)
+        own = args.demo and open_folder(args.demo, options["demo_labels"])
         try:
-            page.build(predictor, choices).launch(
+            page.build(predictor, request.choices(predictor, own)).launch(
                 server_name="127.0.0.1",
                 server_port=args.port,
                 share=False,

@@ -10,7 +10,7 @@ from typing import Any
 import gradio as gr
 from PIL import Image, ImageChops
 
-from context_jax import images, marks, modes, sheets
+from context_jax import marks, modes, sheets
 from context_jax.app.request import LIMIT, Paint, answer
 from context_jax.errors import InputError
 from context_jax.images import Triplet
@@ -34,20 +34,18 @@ def build(predictor: Predictor, demonstrations: Mapping[str, Sequence[Triplet]])
                 raise InputError("Drop an image first.")
             photo, paint = Photo.read(Path(path)), Paint(_painted(drawn), meaning, color)
             result = answer(predictor, photo.upright, paint, demonstrations.get(choice, ()))
-        (erased, mask), contents = result.prediction, {}
-        if erased:
-            contents[f"erased-{Path(path).name}"], losses = photo.encode(erased, as_png=False)
-            for loss in losses:
-                gr.Warning(f"The download is {html.escape(loss)}.")
-        if mask:
-            contents[f"mask-{Path(path).stem}.png"] = images.encode(mask, "PNG")
-        shown = sheets.row(result.demonstration)
+        (erased, mask), name = result.prediction, Path(path)
+        files, losses = photo.encode(erased, mask)
+        for loss in losses:
+            gr.Warning(f"The download is {html.escape(loss)}.")
+        names = {"erased": f"erased-{name.name}", "mask": f"mask-{name.stem}.png"}
+        pair, shown = (_preview(result.seen), _preview(erased or mask)), result.demonstration
         # Gradio copies the files before it asks for the next value.
         with tempfile.TemporaryDirectory() as folder:
-            for name, content in contents.items():
-                (Path(folder) / name).write_bytes(content)
-            pair = _preview(result.seen), _preview(erased or mask)
-            yield pair, mask and _preview(mask), [f"{folder}/{name}" for name in contents], shown
+            paths = [f"{folder}/{names[label]}" for label in files]
+            for target, content in zip(paths, files.values(), strict=True):
+                Path(target).write_bytes(content)
+            yield pair, mask and _preview(mask), paths, sheets.row(shown)
 
     with gr.Blocks(title="ConText", analytics_enabled=False, delete_cache=(_HOUR, _HOUR)) as page:
         gr.Markdown("# ConText\nErase the text in an image, and find its strokes.")

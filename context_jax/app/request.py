@@ -8,13 +8,12 @@ from PIL import Image
 from scipy import ndimage
 
 from context_jax import marks, modes
-from context_jax.config import MOST_SHOTS
 from context_jax.data.source import Source
-from context_jax.data.synthetic import task_name
 from context_jax.errors import InputError
 from context_jax.images import Triplet
-from context_jax.inference.demonstrations import built_in
+from context_jax.inference.demonstrations import of_task
 from context_jax.inference.predictor import Prediction, Predictor
+from context_jax.options import MOST_SHOTS
 
 LIMIT = "limit"
 
@@ -33,14 +32,10 @@ class Answer(NamedTuple):
 
 def choices(predictor: Predictor, own: Source | None) -> dict[str, list[Triplet]]:
     """Demonstrations to pick from: the user's first few, and a scene for each colour."""
-    firsts = {own.example_name(i): [own[i]] for i in range(len(own))[:MOST_SHOTS]} if own else {}
-    whole = {
-        name: x for name, x in firsts.items() if all(getattr(x[0], y) for y in predictor.outputs)
-    }
-    return whole | {
-        f"Only {color} words": built_in(predictor.size, name=task_name(color))
-        for color in marks.COLORS
-    }
+    model, size = predictor.model, predictor.size
+    firsts = {own.example_name(i): own[i] for i in range(len(own))[:MOST_SHOTS]} if own else {}
+    whole = {name: [x] for name, x in firsts.items() if all(getattr(x, y) for y in model.outputs)}
+    return whole | {f"Only {color} words": [of_task(model, size, color)] for color in marks.COLORS}
 
 
 def answer(
@@ -68,9 +63,12 @@ def answer(
     else:
         patches = ndimage.find_objects(ndimage.label(np.asarray(area))[0])
         words = [marks.corners((x.start, y.start, x.stop, y.stop)) for y, x in patches]
-        ink = marks.outline(image.size, words, paint.meaning)
-    task = task_name(paint.color, paint.meaning)
-    demonstrations = demonstrations or built_in(predictor.size, name=task)
+        # As wide as the demonstration's line, once the model has resized the image.
+        zoom = min(np.divide(image.size, predictor.query(image).tiling.canvas))
+        width = max(round(zoom * marks.line_width((predictor.size, predictor.size))), 1)
+        ink = marks.outline(image.size, words, paint.meaning, width=width)
+    if not demonstrations:
+        demonstrations = [of_task(predictor.model, predictor.size, paint.color, paint.meaning)]
     marked, shown, (erased, mask) = ask(marks.paint(modes.to_rgb(image), ink, paint.color), None)
     if erased:
         # The marks were only for the model. Under them the original returns, unless it is text.

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 from jaxtyping import Float
-from PIL import Image, ImageFilter, ImageStat
+from PIL import Image, ImageStat
 
 from context_jax import images
 from context_jax.config import AugmentConfig, ModelConfig
+from context_jax.data.wear import wear
 from context_jax.images import LUMA, Box, Triplet
 
 
@@ -19,16 +20,13 @@ def augment(
         box = scaled_crop(triplet.image.size, model.size / model.pixel_scale, cfg, rng)
     else:
         box = resized_crop(triplet.image.size, cfg, rng)
-    image, erased, mask = images.to_panels(triplet, model.size, box, Image.Resampling.BICUBIC)
-    shades = []
-    if cfg.ghost and rng.random() < cfg.ghost:
-        elsewhere = _place((box[2] - box[0], box[3] - box[1]), triplet.image.size, rng)
-        back = images.to_panels(Triplet(triplet.image), model.size, elsewhere).image
-        shades.append(_ghost(back, rng))
-    if cfg.grain and rng.random() < cfg.grain:
-        shades.append(_grain(model.size, rng))
-    for shade in shades:
-        image, erased = _shaded(image, shade), erased and _shaded(erased, shade)
+
+    def elsewhere() -> Image.Image:
+        other = _place((box[2] - box[0], box[3] - box[1]), triplet.image.size, rng)
+        return images.to_panels(Triplet(triplet.image), model.size, other).image
+
+    row = images.to_panels(triplet, model.size, box, Image.Resampling.BICUBIC)
+    image, erased, mask = wear(row, elsewhere, cfg, rng)
     if rng.random() < cfg.jitter:
         grey = LUMA @ ImageStat.Stat(image).mean
         matrix = tuple(color_jitter(grey, cfg, rng).ravel().tolist())
@@ -66,25 +64,6 @@ def _place(extent: tuple[float, float], size: tuple[int, int], rng: np.random.Ge
     left = int(rng.integers(max(size[0] - width, 0) + 1))
     top = int(rng.integers(max(size[1] - height, 0) + 1))
     return left, top, left + width, top + height
-
-
-def _ghost(other: Image.Image, rng: np.random.Generator) -> Float[np.ndarray, "h w 1"]:
-    """Another part of the page, as ink that shows through from its back: mirrored, soft, faint."""
-    back = other.convert("L").transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    levels = np.asarray(back.filter(ImageFilter.GaussianBlur(rng.uniform(0.5, 2))), np.float32) + 1
-    return (levels / levels.max())[..., None] ** rng.uniform(0.1, 0.5)
-
-
-def _grain(size: int, rng: np.random.Generator) -> Float[np.ndarray, "h w 1"]:
-    """The texture of paper or of a sensor, in specks of one to four pixels."""
-    side = max(round(size / 4 ** rng.random()), 1)
-    specks = Image.fromarray(rng.standard_normal((side, side), np.float32))
-    specks = specks.resize((size, size), Image.Resampling.BICUBIC)
-    return 1 + rng.uniform(0, 0.12) * np.asarray(specks)[..., None]
-
-
-def _shaded(picture: Image.Image, shade: Float[np.ndarray, "h w 1"]) -> Image.Image:
-    return Image.fromarray((np.asarray(picture) * shade).round().clip(0, 255).astype(np.uint8))
 
 
 def color_jitter(

@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 
 import grain
 import numpy as np
+import psutil
 
 from context_jax import canvas
 from context_jax.config import LABELS, Config
@@ -22,13 +23,36 @@ from context_jax.data.batch import Batch
 from context_jax.data.hiding import hide
 from context_jax.data.source import Source
 from context_jax.errors import InputError
+from context_jax.flat_field import flatten
 from context_jax.images import IGNORED, Triplet
 
 Stages = Sequence[tuple[Sequence[Source], int]]  # The sources and the number of steps of each.
 
 
+class _Pages(Source):
+    """Examples as the model sees them. Reading a page costs far more than cutting a tile of it."""
+
+    def __init__(self, source: Source, flat_field: int, cache_bytes: int) -> None:
+        super().__init__(source.name, source.labels)
+        self._source, self._flat_field, self.cache_bytes = source, flat_field, cache_bytes
+
+    def __len__(self) -> int:
+        return len(self._source)
+
+    def read(self, index: int) -> Triplet:
+        return flatten(self._source.read(index), self._flat_field)[0]
+
+    def example_name(self, index: int) -> str:
+        return self._source.example_name(index)
+
+
 def examples(cfg: Config, stages: Stages) -> grain.MapDataset:
     """Every training example of a run."""
+    if cfg.model.pixel_scale or cfg.model.flat_field:
+        sources = {source for stage, _ in stages for source in stage}
+        room = psutil.virtual_memory().total // 4 // len(sources) // max(cfg.data.workers, 1)
+        pages = {source: _Pages(source, cfg.model.flat_field, room) for source in sources}
+        stages = [([pages[source] for source in stage], steps) for stage, steps in stages]
     return _queries(cfg, stages).map_with_index(functools.partial(_draw, cfg))
 
 

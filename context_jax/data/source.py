@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from PIL import Image
-from tqdm import tqdm
 
-from context_jax import hosts
+from context_jax import hosts, progress
 from context_jax.config import Label, LabelFormat
 from context_jax.data.mask_checks import describe_values
 from context_jax.data.records import Notes, Record, decode, open_picture
@@ -52,7 +51,7 @@ class Source(abc.ABC):
             raise IndexError(index)
         if (triplet := self._cache.get(index)) is None:
             triplet = self.read(index)
-            size = sum(4 * part.width * part.height for part in triplet if part is not None)
+            size = sum(x.width * x.height * (1 if x.mode == "L" else 4) for x in triplet if x)
             # Judged by the mean so far, so that a set far too large keeps next to nothing.
             mean = (self._cached_bytes + size) / (len(self._cache) + 1)
             if mean * len(self) <= self.cache_bytes:
@@ -118,7 +117,7 @@ def check_each(
         return None
 
     mine = hosts.share(items)
-    results = tqdm(in_threads(problem, mine), f"Checking {name}", len(mine), False, delay=2)
+    results = progress.passing(f"Checking {name}", len(mine), in_threads(problem, mine))
     problems = [*known, *itertools.chain(*hosts.gather(list(filter(None, results))))]
     if len(problems) == 1:
         raise InputError(problems[0])

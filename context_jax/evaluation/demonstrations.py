@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from context_jax.config import Label
+from context_jax.config import ModelConfig
 from context_jax.data.source import Source
 from context_jax.images import Triplet
 from context_jax.inference.demonstrations import built_in
@@ -21,10 +21,10 @@ Chooser = Callable[[Source, int, Triplet], Shown]  # From a query's data set, in
 
 @dataclasses.dataclass(frozen=True)
 class RandomExamples:
-    """From the first of `pools` that has examples with all the `labels`; else the built-in ones."""
+    """From the first of `pools` whose examples have all that `model` reads; else built in."""
 
     pools: Sequence[Source]
-    labels: frozenset[Label]
+    model: ModelConfig
     size: int
     shots: int = 1
     seed: int = 0
@@ -35,7 +35,7 @@ class RandomExamples:
 
     @functools.cached_property
     def _built_in(self) -> Shown:
-        return [("built-in", scene) for scene in built_in(self.size, self.shots)]
+        return [("built-in", scene) for scene in built_in(self.model, self.size, self.shots)]
 
     def _candidates(
         self, source: Source, index: int, query: Triplet
@@ -44,7 +44,7 @@ class RandomExamples:
         rng = np.random.default_rng([self.seed, zlib.crc32(source.example_name(index).encode())])
         _, task, origin = source.notes(index)
         # A task, such as PromptText's, is worth showing even without one of the labels.
-        needed = frozenset() if task else self.labels
+        needed = frozenset() if task else self.model.reads
         for pool in self.pools:
             if not needed <= pool.labels or bool(task) != bool(pool.notes(0).task):
                 continue

@@ -31,6 +31,8 @@ Method = Callable[[Source, Sequence[int]], Iterator[Outcome]]
 
 
 def from_predictor(predictor: Predictor, choose: Chooser) -> Method:
+    given = predictor.model.given
+
     def method(source: Source, indices: Sequence[int]) -> Iterator[Outcome]:
         def load(index: int) -> tuple[Query, Outcome]:
             example = source[index]
@@ -38,7 +40,7 @@ def from_predictor(predictor: Predictor, choose: Chooser) -> Method:
             query = predictor.query(
                 source.original(index, example),
                 demonstrations=[triplet for _, triplet in shown],
-                given=getattr(example, predictor.given) if predictor.given else None,
+                given=getattr(example, given) if given else None,
             )
             origins = [origin for origin, _ in shown]
             return query, Outcome(

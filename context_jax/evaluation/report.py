@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from context_jax import images, sheets
+from context_jax import sheets
 from context_jax.evaluation import metrics
 from context_jax.evaluation.demonstrations import GROUND_TRUTH
 from context_jax.evaluation.methods import Outcome
@@ -47,7 +47,7 @@ class Cases:
     def write(self, folder: Path) -> None:
         rows = [row for _, _, row in self.kept]
         for name, chosen in {"worst": rows[:_CASES], "best": rows[::-1][:_CASES]}.items():
-            write_file(folder / f"{name}.png", images.encode(sheets.stack(chosen), "PNG"))
+            sheets.write(folder / f"{name}.png", chosen)
 
 
 def example_scores(scored: Scored) -> dict[str, float]:

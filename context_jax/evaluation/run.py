@@ -6,10 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
-from context_jax import hosts
-from context_jax.config import DataConfig, EvaluateConfig, ModelConfig
+from context_jax import hosts, progress
+from context_jax.config import DataConfig, ModelConfig
 from context_jax.data import catalog
 from context_jax.data.source import Source
 from context_jax.errors import InputError
@@ -17,8 +15,9 @@ from context_jax.evaluation import fid, paper, report
 from context_jax.evaluation.demonstrations import FixedExamples, RandomExamples, ground_truth
 from context_jax.evaluation.methods import Method, PredictionFolder, from_predictor
 from context_jax.evaluation.scoring import OfficialProtocol, Scored, Scorer
-from context_jax.files import is_url, location
+from context_jax.files import location, make_folder
 from context_jax.inference.predictor import Predictor
+from context_jax.options import EvaluateConfig
 
 
 def evaluate(cfg: EvaluateConfig, output: Path) -> None:
@@ -29,11 +28,7 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
     options = cfg.predict
     if is_papers and options.tile is None:
         options = dataclasses.replace(options, tile=0)
-    try:
-        if not is_url(output):
-            output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{output} cannot be written to: {error.strerror}.") from error
+    make_folder(output)
     catalog.locate(spec, data, size=0)  # Fails now, if it must, rather than after the model loads.
     features = fid.inception_features(cfg.fid_weights) if cfg.fid or cfg.fid_weights else None
 
@@ -48,13 +43,13 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
         fixed = None if cfg.demo in ("random", "ground-truth", "built-in") else cfg.demo
         settings = dataclasses.asdict(options)
         predictor = Predictor.load(cfg.checkpoint, demo=fixed, demo_labels=cfg.labels, **settings)
-        size, outputs = predictor.size, predictor.outputs
+        size, outputs = predictor.size, predictor.model.outputs
         source = catalog.locate(spec, data, size)()
         methods = _trials(cfg, data, predictor, source, f"{name}:train" if split else None)
         about = {
             "checkpoint": cfg.checkpoint,
             "demo": cfg.demo,
-            "given": predictor.given or None,
+            "given": predictor.model.given or None,
             "options": settings | {"size": size},
         }
     if source.labels.isdisjoint(outputs):
@@ -97,7 +92,7 @@ def _trials(
     shots = cfg.predict.shots or 1
     return [
         from_predictor(
-            predictor, RandomExamples(pools, predictor.reads, predictor.size, shots, seed)
+            predictor, RandomExamples(pools, predictor.model, predictor.size, shots, seed)
         )
         for seed in range(cfg.seed, cfg.seed + cfg.trials)
     ]
@@ -110,16 +105,14 @@ def _score(
     mine = hosts.share(range(len(source)))
     cases = report.Cases()
     trials: list[list[Scored]] = []
-    with tqdm(
-        desc="Scoring", total=len(mine) * len(methods), disable=hosts.index() > 0
-    ) as progress:
+    with progress.bar("Scoring", len(mine) * len(methods), disable=hosts.index() > 0) as bar:
         for method in methods:
             examples = []
             for outcome, scored in scorer.each(method(source, mine)):
                 examples.append(scored)
                 if not trials:
                     cases.offer(outcome, scored, mark="*" if scorer.official else "")
-                progress.update()
+                bar.update()
             trials.append(examples)
 
     everyone, cases = hosts.gather((trials, cases.kept)), report.Cases()

@@ -3,28 +3,49 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+from PIL.ImageOps import invert
+
 from context_jax import images
-from context_jax.config import MOST_SHOTS, Label, LabelFormat, ModelConfig, SyntheticConfig
+from context_jax.config import Label, LabelFormat, ModelConfig, SyntheticConfig
 from context_jax.data.folder import open_folder
-from context_jax.data.synthetic import SyntheticSource
+from context_jax.data.synthetic import SyntheticSource, task_name
 from context_jax.errors import InputError
+from context_jax.flat_field import flatten
 from context_jax.images import TEXT, Triplet
 from context_jax.inference.tiling import Tiling
+from context_jax.options import MOST_SHOTS
+
+_SCENES = SyntheticConfig(
+    colors="light",
+    effects=0,
+    min_words=6,
+    max_words=12,
+    min_height=0.1,
+    min_weight=0.02,
+    max_weight=0.05,
+)
 
 
-def built_in(size: int, shots: int = 1, name: str = "synthetic") -> list[Triplet]:
-    """Scenes of light words on darker gradients, always the same."""
-    cfg = SyntheticConfig(
-        colors="light",
-        effects=0,
-        min_words=6,
-        max_words=12,
-        min_height=0.1,
-        min_weight=0.02,
-        max_weight=0.05,
-    )
-    scenes = SyntheticSource(cfg, max(size, 256), "validation", name)
-    return [scenes[index] for index in range(shots)]
+def built_in(model: ModelConfig, size: int, shots: int = 1) -> list[Triplet]:
+    """Light words on darker gradients, always the same; for a model of pages, their negatives."""
+    source = SyntheticSource(_SCENES, max(size, 256), "validation")
+    scenes = [source[index] for index in range(shots)]
+    if not model.flat_field:
+        return scenes
+    return [Triplet(invert(x.image), x.erased and invert(x.erased), x.mask) for x in scenes]
+
+
+def of_task(model: ModelConfig, size: int, color: str, mark: str = "") -> Triplet:
+    """A scene in which only some words go. It fills one panel, since a part could lack the task."""
+    side = max(round(size / (model.pixel_scale or 1)), 1)
+    source = SyntheticSource(_SCENES, side, "validation", task_name(color, mark))
+
+    def shows_both(scene: Triplet) -> bool:
+        kept = np.asarray(scene.erased) > 190  # Only words are that light.
+        return bool(kept.any() and np.asarray(scene.mask).any())
+
+    return next(filter(shows_both, map(source.read, range(len(source)))), source[0])
 
 
 def from_folder(folder: Path, labels: LabelFormat, shots: int | None) -> list[Triplet]:
@@ -49,6 +70,7 @@ def outputs_shown(demonstrations: Sequence[Triplet], cfg: ModelConfig) -> tuple[
 
 def as_panels(demonstration: Triplet, cfg: ModelConfig, size: int) -> Triplet:
     """The whole demonstration or, for a model of one pixel scale, its tile with the most text."""
+    demonstration, _ = flatten(demonstration, cfg.flat_field)
     if not cfg.pixel_scale:
         return images.resize(demonstration, (size, size))
     tiles = Tiling.choose(demonstration.image.size, cfg, size).cut(demonstration)

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 
 from tqdm import tqdm
 
-from context_jax import images
+from context_jax import progress
 from context_jax.errors import InputError
-from context_jax.files import file_stamp
+from context_jax.files import file_stamp, make_folder
 from context_jax.inference import photo
 from context_jax.inference.ledger import Ledger
 from context_jax.inference.naming import Job
@@ -36,11 +36,8 @@ class FileRun:
     def __init__(self, output: Path, as_png: bool, regions: Path | None, overwrite: bool) -> None:
         if regions and not regions.exists():
             raise InputError(f"The region {regions} does not exist.")
-        try:
-            output.mkdir(parents=True, exist_ok=True)
-            self._ledger = Ledger(output, overwrite)
-        except OSError as error:
-            raise InputError(f"{output} cannot be written to: {error.strerror}.") from error
+        make_folder(output)
+        self._ledger = Ledger(output, overwrite)
         self._as_png, self._regions = as_png, regions
         self._threads = THREADS
         self.failed: list[InputError] = []
@@ -66,7 +63,7 @@ class FileRun:
             region = self._region_of(job)
             inputs = [settings, *(file_stamp(path) for path in (job.source, region) if path)]
             stamp = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
-            outputs = [job.outputs[label] for label in predictor.outputs]
+            outputs = [job.outputs[label] for label in predictor.model.outputs]
             if all([self._ledger.is_current(output, job.source, stamp) for output in outputs]):
                 self.skipped.append(job)
                 return None
@@ -76,7 +73,7 @@ class FileRun:
         loaded = filter(None, self._attempt_each(load, jobs))
         results = with_results(lambda items: predictor.run(item.query for item in items), loaded)
         failed_before = len(self.failed)
-        with tqdm(desc="Predicting", total=len(jobs), unit="image", dynamic_ncols=True) as bar:
+        with progress.bar("Predicting", len(jobs), unit="image") as bar:
             for job in self._attempt_each(self._save, results):
                 self.written.append(job)
                 done = len(self.written) + len(self.skipped) + len(self.failed) - failed_before
@@ -90,17 +87,15 @@ class FileRun:
 
     def _save(self, result: tuple[_Loaded, Prediction]) -> Job:
         (job, stamp, source, _), prediction = result
-        contents = {}
         try:
-            if prediction.erased is not None:
-                contents[job.outputs["erased"]], losses = source.encode(
-                    prediction.erased, self._as_png
-                )
-                for loss in losses:
-                    tqdm.write(f"warning: {job.source} is {loss}.", sys.stderr)
-            if prediction.mask is not None:
-                contents[job.outputs["mask"]] = images.encode(prediction.mask, "PNG")
-            self._ledger.write(contents, job.source, stamp)
+            files, losses = source.encode(*prediction, self._as_png)
+            for loss in losses:
+                tqdm.write(f"warning: {job.source} is {loss}.", sys.stderr)
+            self._ledger.write({job.outputs[x]: files[x] for x in files}, job.source, stamp)
+            # Once a.png has joined a.jpg, the latter's old mask/a.png would pass for a.png's.
+            for label, output in job.outputs.items():
+                if output.name == f"{job.name.name}.png":
+                    self._ledger.withdraw(label / job.name.with_suffix(".png"), job.source)
         except (OSError, ValueError) as error:
             raise InputError(f"The results of {job.source} cannot be written: {error}") from error
         return job

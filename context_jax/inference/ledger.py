@@ -24,7 +24,7 @@ class Ledger:
         self._folder, self._overwrite = folder, overwrite
         self._path, self._lock = folder / NAME, threading.Lock()
         self._stamps: dict[tuple[str, ...], set[str]] = {}
-        for line in self._path.read_text().splitlines() if self._path.exists() else ():
+        for line in read_bytes(self._path).splitlines() if os.path.exists(self._path) else ():
             with contextlib.suppress(ValueError):  # A line cut short by a crash.
                 *key, stamp = json.loads(line)
                 self._stamps.setdefault(tuple(key), set()).add(stamp)
@@ -47,6 +47,12 @@ class Ledger:
                 file.write("\n" + json.dumps([*self._key(output, source, content), stamp]))
             with replacing(self._folder / output) as partial:
                 partial.write_bytes(content)
+
+    def withdraw(self, output: Path, source: Path) -> None:
+        """Deletes `output` if it is an unedited result for `source`."""
+        path = self._folder / output
+        if path.is_file() and self._key(output, source, read_bytes(path)) in self._stamps:
+            path.unlink()
 
     def _key(self, output: Path, source: Path, content: bytes) -> tuple[str, ...]:
         # Relative, so that inputs and results can be moved together.

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
 from context_jax import images, modes
+from context_jax.config import Label
 from context_jax.errors import InputError
 from context_jax.files import read_bytes
 
@@ -33,11 +34,20 @@ class Photo(NamedTuple):
         modes.check_mode(stored, path)
         return cls(content, stored, images.turn_upright(stored, images.orientation(stored)))
 
-    def encode(self, erased: Image.Image, as_png: bool) -> tuple[bytes, list[str]]:
-        """The file for an upright `erased` image, and what of the original it could not keep.
+    def encode(
+        self, erased: Image.Image | None, mask: Image.Image | None, as_png: bool = False
+    ) -> tuple[dict[Label, bytes], list[str]]:
+        """The file for each upright result, and what of the original they could not keep."""
+        files: dict[Label, bytes] = {}
+        losses: list[str] = []
+        if erased:
+            files["erased"], losses = self._encode_erased(erased, as_png)
+        if mask:
+            files["mask"] = images.encode(mask, "PNG")
+        return files, losses
 
-        Metadata is copied by name, so that no thumbnail or preview of the text comes along.
-        """
+    def _encode_erased(self, erased: Image.Image, as_png: bool) -> tuple[bytes, list[str]]:
+        """Metadata is copied by name, so that no thumbnail or preview of the text comes along."""
         source = "JPEG" if self.stored.format == "MPO" else self.stored.format or ""
         target = "PNG" if as_png else source
         if target == source and erased.tobytes() == self.upright.tobytes():

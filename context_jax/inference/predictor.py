@@ -16,15 +16,17 @@ from PIL import Image
 from scipy import ndimage
 
 from context_jax import images, modes, sharding
-from context_jax.config import DEFAULT_CHECKPOINT, LabelFormat, PredictConfig
+from context_jax.config import LabelFormat
 from context_jax.errors import InputError
 from context_jax.files import location
+from context_jax.flat_field import FlatField, flatten
 from context_jax.images import Triplet
 from context_jax.inference import demonstrations as demos
 from context_jax.inference import inputs
 from context_jax.inference.inputs import ImageLike
 from context_jax.inference.runner import Panels, Prompt, Runner, place_on_devices
 from context_jax.inference.tiling import Tiling
+from context_jax.options import DEFAULT_CHECKPOINT, PredictConfig
 from context_jax.streams import in_threads, with_results
 from context_jax.weights.sources import load_weights
 from context_jax.weights.store import Weights
@@ -63,12 +65,10 @@ class Predictor:
         memory_remedy: str = "Lower --batch-size, or if that is 1, --shots or --size.",
     ) -> None:
         """`weights` are already on the devices of `mesh`. Most callers want `load`."""
-        self._model, self._cfg, self._memory_remedy = weights.config, cfg, memory_remedy
-        self.outputs, self.given = weights.config.outputs, weights.config.given
-        self.reads = weights.config.reads
+        self.model, self._cfg, self._memory_remedy = weights.config, cfg, memory_remedy
         self.size = cfg.panel_size(weights.config)
         self.demonstrations, self._panels = demonstrations, self._as_panels(demonstrations)
-        tokens = 2 * (self.size // self._model.patch) ** 2 * max(len(demonstrations), 1)
+        tokens = 2 * (self.size // self.model.patch) ** 2 * max(len(demonstrations), 1)
         per_device = cfg.batch_size or sharding.default_device_batch(mesh, tokens)
         self._runner = Runner(weights, mesh, per_device * mesh.size)
 
@@ -85,7 +85,7 @@ class Predictor:
         cfg = PredictConfig.from_dict(options)
         shown = demos.from_folder(location(demo), demo_labels, cfg.shots) if demo else None
         model, params = load_weights(checkpoint)
-        shown = shown or demos.built_in(cfg.panel_size(model), cfg.shots or 1)
+        shown = shown or demos.built_in(model, cfg.panel_size(model), cfg.shots or 1)
         model = dataclasses.replace(
             model,
             outputs=demos.outputs_shown(shown, model),
@@ -115,11 +115,11 @@ class Predictor:
         given: Image.Image | None = None,
     ) -> Query:
         """Checks one image for `run`. `demonstrations` replace the predictor's own."""
-        if self.given and given is None:
-            raise InputError(f"This is a pilot model: it needs each image's {self.given} label.")
+        if self.model.given and given is None:
+            raise InputError(f"A pilot model needs each image's {self.model.given} label.")
         return Query(
             upright,
-            Tiling.choose(upright.size, self._model, self.size, self._cfg.tile),
+            Tiling.choose(upright.size, self.model, self.size, self._cfg.tile),
             self._as_panels(demonstrations) or self._panels,
             None if region is None else inputs.to_region(region, upright.size),
             given,
@@ -130,30 +130,32 @@ class Predictor:
 
         Images are cut and finished in threads, which leaves this one to feed the devices.
         """
-        waiting: collections.deque[Query] = collections.deque()
+        waiting: collections.deque[tuple[Query, FlatField | None]] = collections.deque()
 
-        def cut(query: Query) -> tuple[Query, Iterator[Triplet]]:
-            given = {self.given: query.given} if self.given else {}
-            return query, query.tiling.cut(Triplet(modes.to_rgb(query.image), **given))
+        def cut(query: Query) -> tuple[Query, FlatField | None, Iterator[Triplet]]:
+            given = {self.model.given: query.given} if self.model.given else {}
+            whole = Triplet(modes.to_rgb(query.image), **given)
+            whole, field = flatten(whole, self.model.flat_field)
+            return query, field, query.tiling.cut(whole)
 
         def prompts() -> Iterator[Prompt]:
-            for query, tiles in in_threads(cut, queries, pixels=_pixels):
-                waiting.append(query)
+            for query, field, tiles in in_threads(cut, queries, pixels=_pixels):
+                waiting.append((query, field))
                 yield from (Prompt(query.demonstrations, tile) for tile in tiles)
 
-        def stitched() -> Iterator[tuple[Query, Panels]]:
+        def stitched() -> Iterator[tuple[Query, FlatField | None, Panels]]:
             tiles = self._run_twice(prompts()) if self._cfg.double else self._runner(prompts())
             for first in tiles:
-                query = waiting.popleft()
-                yield query, query.tiling.stitch(itertools.chain([first], tiles))
+                query, field = waiting.popleft()
+                yield query, field, query.tiling.stitch(itertools.chain([first], tiles))
 
         with sharding.explain_out_of_memory(self._memory_remedy):
             yield from in_threads(
-                lambda pair: self._finish(*pair), stitched(), pixels=lambda pair: _pixels(pair[0])
+                lambda done: self._finish(*done), stitched(), pixels=lambda done: _pixels(done[0])
             )
 
     def _as_panels(self, demonstrations: Sequence[Triplet]) -> list[Triplet]:
-        return [demos.as_panels(triplet, self._model, self.size) for triplet in demonstrations]
+        return [demos.as_panels(triplet, self.model, self.size) for triplet in demonstrations]
 
     def _predict(self, items: Any, region: ImageLike | None) -> Iterator[Prediction]:
         failures: list[InputError] = []
@@ -188,9 +190,11 @@ class Predictor:
 
         return self._runner(itertools.starmap(again, with_results(self._runner, prompts)))
 
-    def _finish(self, query: Query, outputs: Panels) -> Prediction:
+    def _finish(self, query: Query, field: FlatField | None, outputs: Panels) -> Prediction:
         """Brings the outputs from the model's resolution to the image's."""
         image, erased = query.image, None
+        if field and "erased" in outputs:
+            outputs["erased"] = np.asarray(field.undo(_to_image(outputs["erased"])), np.float32)
         if "mask" in outputs:
             level = Image.fromarray(outputs["mask"][..., 0])
             level = level.resize(image.size, Image.Resampling.BILINEAR)

@@ -17,8 +17,8 @@ from PIL import Image
 from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
-from tqdm import tqdm
 
+from context_jax import progress
 from context_jax.errors import InputError
 from context_jax.files import is_url
 
@@ -36,6 +36,7 @@ class Logs:
         self._batch_size = batch_size
         self._means: dict[str, metrics.Average] = {}
         self._clock: float | None = None
+        self._speed = ""
         self._open = contextlib.ExitStack()
         with self._writing():
             if is_url(workdir):
@@ -50,13 +51,11 @@ class Logs:
             self._board = EventsWriter(str(self._folder / _BOARD / "events"))
             self._open.callback(self._board.close)
             self._add_event(start + 1, session_log=SessionLog(status=SessionLog.START))
-        self._bar = tqdm(
-            desc="Training",
+        self._bar = progress.bar(
+            "Training",
+            total,
             initial=start,
-            total=total,
             bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}, {remaining} left{postfix}]",
-            dynamic_ncols=True,
-            mininterval=0.5,
         )
 
     def __enter__(self) -> Self:
@@ -81,14 +80,14 @@ class Logs:
 
         for name, value in values.items():
             self._accumulate(name, total=value, count=1)
-        now, status = time.perf_counter(), f"loss {values['loss']:.4f}"
+        now = time.perf_counter()
         if self._clock is None:
             self._bar.unpause()  # The first step compiles, which says nothing of the time left.
         elif not scores:
             self._accumulate("samples_per_second", total=self._batch_size, count=now - self._clock)
-            status += f", {self._means['samples_per_second'].compute():.3g} samples/s"
+            self._speed = f", {self._means['samples_per_second'].compute():.3g} samples/s"
         self._clock = now
-        self._bar.set_postfix_str(status, refresh=False)
+        self._bar.set_postfix_str(f"loss {values['loss']:.4f}{self._speed}", refresh=False)
         self._bar.update()
 
     def write_summary(self, step: int) -> None:

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from jax.sharding import Mesh
 from PIL import Image
-from tqdm import tqdm
 
-from context_jax import hosts, sharding, sheets
-from context_jax.config import Config, PredictConfig
+from context_jax import hosts, progress, sharding, sheets
+from context_jax.config import Config
 from context_jax.evaluation.demonstrations import RandomExamples
 from context_jax.evaluation.methods import from_predictor
 from context_jax.evaluation.scoring import Scorer, summarize
 from context_jax.inference.predictor import Predictor
 from context_jax.model.network import Params
+from context_jax.options import PredictConfig
 from context_jax.training.inputs import Inputs
 from context_jax.training.step import MEMORY_REMEDY, accumulation_steps
 from context_jax.weights.store import Weights
@@ -43,12 +43,12 @@ def validate(cfg: Config, mesh: Mesh, inputs: Inputs, params: Params, is_final: 
     source, limit = inputs.validation, None if is_final else cfg.report.validation_examples
     if source is None:
         source, limit = training[0], 2
-    method = from_predictor(predictor, RandomExamples(training, predictor.reads, predictor.size))
+    method = from_predictor(predictor, RandomExamples(training, cfg.model, predictor.size))
 
     mine, found = hosts.share(range(len(source))[:limit]), []
     with hosts.together():
         results = Scorer().each(method(source, mine))
-        bar = tqdm(results, "Scoring", len(mine), leave=False, delay=2, disable=hosts.index() > 0)
+        bar = progress.passing("Scoring", len(mine), results, disable=hosts.index() > 0)
         for index, (outcome, scored) in zip(mine, bar, strict=True):
             pictures = [outcome.example.image, *outcome.prediction]
             row = sheets.row(pictures, outcome.name) if index < _SHOWN else None

@@ -146,7 +146,7 @@ def export(weights: Weights) -> dict[str, np.ndarray]:
             f"{alphas[1]:.3g}). To export a model, train it with --config.model.learn_alphas=false."
         )
     official = _infer_config(tensors)
-    settings = ["fusion", "given", "fuse_after", "taps", "ensemble_from"]
+    settings = ["fusion", "given", "flat_field", "fuse_after", "taps", "ensemble_from"]
     settings += ["context_heads"] * (cfg.fusion == "aggregation")
     if changed := [name for name in settings if getattr(cfg, name) != getattr(official, name)]:
         found = ", ".join(f"{name} {getattr(cfg, name)!r}" for name in changed)

@@ -10,9 +10,9 @@ import filelock
 from etils import epath
 
 from context_jax import hosts
-from context_jax.config import DEFAULT_CHECKPOINT
 from context_jax.errors import InputError
 from context_jax.files import absolute, cache_folder, is_url
+from context_jax.options import DEFAULT_CHECKPOINT
 from context_jax.weights import store
 from context_jax.weights.pytorch import from_pytorch
 from context_jax.weights.store import Weights

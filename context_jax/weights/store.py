@@ -17,7 +17,7 @@ from flax import traverse_util
 
 from context_jax.config import ModelConfig
 from context_jax.errors import InputError, listing
-from context_jax.files import absolute
+from context_jax.files import unused
 from context_jax.model.network import Params, param_shapes
 
 FORMAT_VERSION = 1
@@ -48,14 +48,6 @@ def save_items(weights: Weights, optimizer: Any = None) -> dict[str, ocp.args.Ch
     }
     items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
     return {**items, "config": ocp.args.JsonSave(description)}
-
-
-def unused(name: str | os.PathLike[str]) -> epath.Path:
-    """A path that is safe to write: nothing is there, or an empty folder."""
-    path = absolute(name)
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"{name} already exists. Choose another --output.")
-    return path
 
 
 def save(weights: Weights, directory: str | os.PathLike[str]) -> None:

@@ -1,0 +1,79 @@
+"""The options of commands, as against the recipe of a run, which config.py holds."""
+
+import dataclasses
+import re
+from typing import Literal
+
+from context_jax.config import DataConfig, LabelFormat, ModelConfig
+from context_jax.errors import InputError
+from context_jax.section import Section, within
+
+DEFAULT_CHECKPOINT = "hf://ferenas/ConText/contextv.pt"
+MOST_SHOTS = 16  # Each demonstration costs as much as the query itself; the paper uses up to 5.
+
+
+@dataclasses.dataclass(frozen=True)
+class PredictConfig(Section):
+    """The options of prediction, which docs/predict.md explains. None leaves the choice to us."""
+
+    size: int | None = within(None, 1, 8192)
+    tile: int | None = None
+    shots: int | None = within(None, 1, MOST_SHOTS)
+    double: bool = False
+    threshold: float = within(0.5, 0, 1)
+    dilation: int = within(3, 0, 1000)
+    dtype: Literal["bfloat16", "float32"] | None = None
+    batch_size: int | None = within(None, 1)
+
+    def validate(self) -> None:
+        self.require(not self.tile or self.tile >= 16, "tile", "0, or at least 16")
+
+    def panel_size(self, model: ModelConfig) -> int:
+        size = self.size or model.size
+        self.require(size % model.patch == 0, "size", f"a multiple of the patch ({model.patch})")
+        return size
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluateConfig(Section):
+    """The options of evaluation, which docs/evaluate.md explains."""
+
+    prefix = "--"
+
+    dataset: str = ""
+    checkpoint: str = DEFAULT_CHECKPOINT
+    predictions: str = ""
+    root: str = DataConfig.root
+    protocol: Literal["honest", "official"] = "honest"
+    demo: str = "random"
+    fallback_demo: str = ""
+    trials: int = within(3, 1)
+    seed: int = 0
+    fid: bool = False
+    fid_weights: str = ""
+    predict: PredictConfig = PredictConfig()
+    labels: LabelFormat = DataConfig.labels
+
+    def validate(self) -> None:
+        several = (self.predict.shots or 1) > 1
+        self.require(not several or self.demo != "ground-truth", "demo", "other with --shots")
+
+
+@dataclasses.dataclass(frozen=True)
+class HostsConfig(Section):
+    """Several hosts, where no scheduler says which they are."""
+
+    prefix = "--"
+
+    coordinator: str = ""
+    hosts: int = within(1, 1)
+    host_index: int = 0
+
+    def validate(self) -> None:
+        is_address = re.fullmatch(r".+:[0-9]{1,5}", self.coordinator)
+        is_complete = is_address if self.hosts > 1 else not self.coordinator
+        if self.host_index >= self.hosts or not is_complete:
+            raise InputError(
+                "For several hosts, give each the same --coordinator=HOST:PORT and --hosts=N, and "
+                "its own --host-index from 0 to N - 1."
+            )
