@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Float
-from PIL import Image, ImageFilter
+from PIL import Image, ImageChops, ImageFilter
 from scipy import ndimage
 
 from context_jax.images import LUMA, Triplet
@@ -31,7 +31,8 @@ class FlatField(NamedTuple):
     @classmethod
     def measure(cls, page: Image.Image, widest: int) -> Self:
         """Whatever is dark and under `widest` pixels across may be ink. The rest is paper."""
-        smooth = page.filter(ImageFilter.BoxBlur(1)).split()
+        # Without light specks, but with its dark edges where they were.
+        smooth = ImageChops.darker(page, page.filter(ImageFilter.BoxBlur(1))).split()
         paper = Image.merge("RGB", [_close(band, widest) for band in smooth])
         sample = [min(side, 512) for side in page.size]
         seen, lit = (np.asarray(x.resize(sample, Image.Resampling.NEAREST)) for x in (page, paper))

@@ -37,7 +37,7 @@ def test_any_paper_and_any_ink_come_out_the_same(paper, contrast):
 def test_a_dark_margin_becomes_paper_and_does_not_count_as_ink():
     pixels = np.array(page((230, 230, 230), 0.35)[0])
     levels = flat(Image.fromarray(np.pad(pixels, ((0, 0), (0, 8), (0, 0)), constant_values=5)))
-    assert levels[:, -6:].min() > 190 and abs(levels[:, :-8][INK] - 40).mean() < 8
+    assert levels[:, -8:].min() > 190 and abs(levels[:, :-8][INK] - 40).mean() < 8
 
 
 @pytest.mark.parametrize("level, shape", [(0, (1, 1)), (255, (3, 700)), (180, (90, 90))])
