@@ -18,6 +18,7 @@ def get_config() -> ConfigDict:
 
     config.data.train = ("documents",)
     config.data.labels.text = "black"
+    config.data.cache_gb = 4.0
     # The task is always the same, so nearly all of both rows can be scored.
     config.data.update(self_prompt=0.0, hidden_share=0.97, hide_query=0.2)
     config.data.augment.update(max_zoom=1.5, ghost=0.6, grain=0.4, stain=0.15)

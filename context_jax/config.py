@@ -107,6 +107,9 @@ class ModelConfig(Section):
         self.require(
             not self.given or self.fusion != "baseline", "given", "empty in a two-column baseline"
         )
+        self.require(
+            self.pixel_scale or not self.flat_field, "flat_field", "0 without model.pixel_scale"
+        )
         last = self.depth - 1
         self.require(
             list(self.taps) == sorted(set(self.taps)) and self.taps[-1] == last,
@@ -199,6 +202,7 @@ class DataConfig(Section):
     hidden_share: float = within(0.85, 0.01, 1)
     hide_query: float = within(0.1, 0, 1)
     workers: int = 0
+    cache_gb: float = 1.0
     labels: LabelFormat = LabelFormat()
     augment: AugmentConfig = AugmentConfig()
     synthetic: SyntheticConfig = SyntheticConfig()

@@ -72,7 +72,7 @@ def add_predict_flags(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=int, help="tiles for each device at a time")
 
 
-def add_checkpoint_flags(parser: argparse.ArgumentParser) -> None:
+def add_load_flags(parser: argparse.ArgumentParser) -> None:
     """All that `Predictor.load` takes."""
     add = parser.add_argument
     add("--checkpoint", default=DEFAULT_CHECKPOINT, help="default: %(default)s")

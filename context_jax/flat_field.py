@@ -4,7 +4,6 @@ A tile shows little of its page. After this, its levels alone tell faint ink on 
 ink that shows through from the back of a bold one.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,10 +14,9 @@ from scipy import ndimage
 from context_jax.images import LUMA, Triplet
 
 _PAPER, _INK = 200, 40
-_INK_SHARE = 0.01  # Of a page, at least. The next darkest pixel is taken as the ink's level.
 _LEAST_CONTRAST = 0.2  # So that the grain of a blank page does not become ink.
-_VEIL = 16  # Added to all levels, so that the noise of a black margin does not either.
-_LEVELS = np.arange(256.0)
+_VEIL = 16  # Added to all levels: a scan's black is no true zero.
+_LEVELS = np.arange(256.0) + _VEIL
 
 
 class FlatField(NamedTuple):
@@ -26,6 +24,7 @@ class FlatField(NamedTuple):
 
     paper: Image.Image  # The lightest that each place is, once all that is narrow is gone.
     tint: Float[np.ndarray, " 3"]  # The page's median share of that.
+    dimmest: Float[np.ndarray, " 3"]  # Darker paper is a margin, whose noise must not be amplified.
     gain: float
 
     @classmethod
@@ -34,28 +33,44 @@ class FlatField(NamedTuple):
         # Without light specks, but with its dark edges where they were.
         smooth = ImageChops.darker(page, page.filter(ImageFilter.BoxBlur(1))).split()
         paper = Image.merge("RGB", [_close(band, widest) for band in smooth])
-        sample = [min(side, 512) for side in page.size]
-        seen, lit = (np.asarray(x.resize(sample, Image.Resampling.NEAREST)) for x in (page, paper))
-        shares = (seen + float(_VEIL)) / (lit + float(_VEIL))
-        tint = np.median(shares, axis=(0, 1))
-        contrast = 1 - np.quantile(shares / tint @ LUMA, _INK_SHARE)
-        return cls(paper, tint, (_PAPER - _INK) / max(float(contrast), _LEAST_CONTRAST))
+        seen, lit = _sample(page), _sample(paper)
+        dimmest = np.quantile(lit, 0.9, axis=0) / 2
+        shares = (seen / lit)[lit @ LUMA >= dimmest @ LUMA]
+        tint = np.median(shares, axis=0)
+        darkness = 1 - shares / tint @ LUMA
+        # The ink's level: that of the darkest hundredth, or of less on a page with little on it.
+        inked = min(0.01, np.mean(darkness > _LEAST_CONTRAST / 2) / 8)
+        contrast = max(float(np.quantile(darkness, 1 - inked)), _LEAST_CONTRAST)
+        return cls(paper, tint, dimmest, (_PAPER - _INK) / contrast)
 
     def apply(self, picture: Image.Image) -> Image.Image:
-        return self._map(picture, lambda x, lit: _PAPER + ((x + _VEIL) / lit - 1) * self.gain)
+        lit, slope = self._curves()
+        return self._look_up(picture, _PAPER + (_LEVELS - lit) * slope)
 
     def undo(self, picture: Image.Image) -> Image.Image:
-        return self._map(picture, lambda x, lit: ((x - _PAPER) / self.gain + 1) * lit - _VEIL)
+        lit, slope = self._curves()
+        return self._look_up(picture, (np.arange(256) - _PAPER) / slope + lit - _VEIL)
 
-    def _map(
-        self, picture: Image.Image, curve: Callable[[np.ndarray, np.ndarray], np.ndarray]
-    ) -> Image.Image:
-        """Through a table of every level on every paper, as a page in floats is too large."""
-        papers, bands = self.paper.resize(picture.size, Image.Resampling.BILINEAR).split(), []
-        for band, paper, tint in zip(picture.split(), papers, self.tint, strict=True):
-            table = curve(_LEVELS, (_LEVELS[:, None] + _VEIL) * tint).round().clip(0, 255)
-            bands.append(table.astype(np.uint8)[np.asarray(paper), np.asarray(band)])
+    def _curves(self) -> tuple[Float[np.ndarray, "3 256 1"], Float[np.ndarray, "3 256 1"]]:
+        """For each channel and each level of `paper`: what becomes `_PAPER`, and the slope."""
+        lit = np.outer(self.tint, _LEVELS)[..., None]
+        return lit, self.gain / np.maximum(lit, self.dimmest[:, None, None])
+
+    def _look_up(self, picture: Image.Image, tables: Float[np.ndarray, "3 256 256"]) -> Image.Image:
+        """Every level on every paper has an entry, since a page in floats is too large."""
+        papers = self.paper.resize(picture.size, Image.Resampling.BILINEAR).split()
+        parts = zip(tables.round().clip(0, 255).astype("u1"), papers, picture.split(), strict=True)
+        bands = (table[np.asarray(paper), np.asarray(band)] for table, paper, band in parts)
         return Image.merge("RGB", [Image.fromarray(band) for band in bands])
+
+
+def even_out(page: Triplet, widest: int) -> tuple[Triplet, FlatField | None]:
+    """With the way back. A `widest` of 0 leaves the page as it is."""
+    if not widest:
+        return page, None
+    field = FlatField.measure(page.image, widest)
+    erased = page.erased and field.apply(page.erased)
+    return Triplet(field.apply(page.image), erased, page.mask), field
 
 
 def _close(band: Image.Image, width: int) -> Image.Image:
@@ -65,10 +80,6 @@ def _close(band: Image.Image, width: int) -> Image.Image:
     return Image.fromarray(closed[reach:-reach, reach:-reach])
 
 
-def flatten(page: Triplet, widest: int) -> tuple[Triplet, FlatField | None]:
-    """With the way back. A `widest` of 0 leaves the page as it is."""
-    if not widest:
-        return page, None
-    field = FlatField.measure(page.image, widest)
-    erased = page.erased and field.apply(page.erased)
-    return Triplet(field.apply(page.image), erased, page.mask), field
+def _sample(picture: Image.Image) -> Float[np.ndarray, "pixels 3"]:
+    size = [min(side, 512) for side in picture.size]
+    return _LEVELS[np.asarray(picture.resize(size, Image.Resampling.NEAREST)).reshape(-1, 3)]

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Shaped
 from PIL import ExifTags, Image, UnidentifiedImageError
+from scipy import ndimage
 
 from context_jax.errors import InputError
 
@@ -110,9 +112,19 @@ def turn_back(upright: Image.Image, orientation: int) -> Image.Image:
     return turn_upright(upright, {6: 8, 8: 6}.get(orientation, orientation))
 
 
-def differs(image: np.ndarray, erased: np.ndarray) -> np.ndarray:
+def differs(
+    image: Shaped[np.ndarray, "h w 3"], erased: Shaped[np.ndarray, "h w 3"]
+) -> Bool[np.ndarray, "h w"]:
     """The paper's rule for finding text from an RGB image and its erased version alone."""
     return (np.abs(image.astype(np.float32) - erased) @ LUMA).round() > 25
+
+
+def dilate(
+    text: Bool[np.ndarray, "h w"], margin: int, seen_at: tuple[int, int]
+) -> Bool[np.ndarray, "h w"]:
+    """Adds a margin that is measured at the width and height at which the model saw the image."""
+    reach = np.ceil(margin * np.divide(text.shape, seen_at[::-1])).astype(int)
+    return ndimage.maximum_filter(text, 2 * reach + 1)
 
 
 def encode(image: Image.Image, format: str, **options: Any) -> bytes:

@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--format", choices=["same", "png"], default="same", help="of the erased images")
     add("--region", type=path, help="a mask, or a folder of masks, white where erasing is allowed")
     add("--overwrite", action="store_true", help="replace whatever is in the way of a result")
-    flags.add_checkpoint_flags(parser)
+    flags.add_load_flags(parser)
     return parser
 
 

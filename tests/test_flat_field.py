@@ -1,6 +1,7 @@
 """Evening out pages: on its own, and as training and prediction use it."""
 
 import dataclasses
+import logging
 
 import numpy as np
 import pytest
@@ -40,13 +41,27 @@ def test_a_dark_margin_becomes_paper_and_does_not_count_as_ink():
     assert levels[:, -8:].min() > 190 and abs(levels[:, :-8][INK] - 40).mean() < 8
 
 
+@pytest.mark.parametrize("width", [60, 400])
+def test_the_noise_of_a_margin_is_not_amplified_on_a_faint_page(width):
+    margin = np.random.default_rng(0).normal(10, 3, (len(INK), width, 3)).clip(0).astype(np.uint8)
+    levels = flat(Image.fromarray(np.hstack([page((230, 230, 230), 0.35)[0], margin])))
+    assert levels[:, -width:].min() > 120 and abs(levels[:, :-width][INK] - 40).mean() < 8
+
+
+def test_show_through_stays_faint_on_a_page_with_little_ink():
+    pixels = np.full((400, 400, 3), 220, np.uint8)
+    pixels[20:24, 20:220], pixels[100:300:20, 20:380] = 30, 176  # 0.5% and 2% of it.
+    levels = flat(Image.fromarray(pixels))
+    assert (levels[22, 100] == 40).all() and (levels[100, 100] > 150).all()
+
+
 @pytest.mark.parametrize("level, shape", [(0, (1, 1)), (255, (3, 700)), (180, (90, 90))])
 def test_a_blank_page_stays_blank(level, shape):
     grain = np.random.default_rng(0).normal(0, 0.01, (*shape, 1)).repeat(3, axis=2)
     assert flat(Image.fromarray((level * (1 + grain)).clip(0, 255).astype(np.uint8))).min() > 160
 
 
-def test_training_sees_pages_evened_out_and_reads_each_once(tmp_path, monkeypatch):
+def test_training_sees_pages_evened_out_and_reads_each_once(tmp_path, monkeypatch, caplog):
     pictures = *page((220, 180, 120), 0.35), Image.fromarray(INK)
     for role, picture in zip(("image", "erased", "mask"), pictures, strict=True):
         (tmp_path / role).mkdir()
@@ -58,27 +73,41 @@ def test_training_sees_pages_evened_out_and_reads_each_once(tmp_path, monkeypatc
     examples = pipeline.examples(cfg, [([source], 2)])
     image, erased, mask = np.split(np.vstack([examples[i].grid for i in range(16)]) * 1.0, 3, 1)
     assert abs(image - np.where(mask, 40, 200)).mean() < 3 and abs(erased - 200).mean() < 3
-    assert mask.any() and reads == [0]
+    assert mask.any() and reads == [0] and not caplog.messages
+
+    monkeypatch.setattr(logging.getLogger("context_jax"), "propagate", True)
+    cfg = dataclasses.replace(cfg, data=dataclasses.replace(cfg.data, cache_gb=1e-4))
+    assert len(list(pipeline.examples(cfg, [([source], 1)]))) < len(reads)
+    assert len(caplog.messages) == 1 and "data.cache_gb" in caplog.text
 
 
-def test_prediction_sees_the_same_and_erases_to_the_pages_own_paper(tmp_path, monkeypatch):
+@pytest.mark.parametrize("outputs", [("erased", "mask"), ("erased",)])
+def test_prediction_sees_the_same_and_erases_to_the_pages_own_paper(tmp_path, monkeypatch, outputs):
     shown = []
 
     def ideal(cfg, params, grids, hidden):
         demonstration, query = np.split(np.asarray(grids)[:, 0].astype(np.float32), 2, axis=1)
         shown.append(np.split(demonstration[0], 3, axis=1))
         query = query[:, :, :64]
-        return {"erased": np.full_like(query, 200), "mask": 255.0 * (query[..., :1] < 120)}
+        ideal = {"erased": np.full_like(query, 200), "mask": 255.0 * (query[..., :1] < 120)}
+        return {label: ideal[label] for label in cfg.outputs}
 
     monkeypatch.setattr(runner, "predict_panels", ideal)
     cfg, params = golden_weights()
-    weights = store.Weights(dataclasses.replace(cfg, pixel_scale=1.0, flat_field=15), params)
-    store.save(weights, tmp_path / "model")
+    cfg = dataclasses.replace(cfg, pixel_scale=1.0, flat_field=15, outputs=outputs)
+    store.save(store.Weights(cfg, params), tmp_path / "model")
     image, blank = page((220, 180, 120), 0.35)
     erased, mask = Predictor.load(tmp_path / "model")(image)
-    np.testing.assert_array_equal(np.asarray(mask) > 0, INK)
     assert abs(np.asarray(erased, int) - blank).max() < 8
-    words, _, labels = shown[0]
-    assert words[labels > 0].mean() < words[labels == 0].mean() - 50
     with pytest.raises(InputError, match="flat_field 15"):
-        pytorch.export(weights)
+        pytorch.export(store.Weights(cfg, params))
+    if mask:
+        np.testing.assert_array_equal(np.asarray(mask) > 0, INK)
+        words, _, labels = shown[0]
+        assert abs(np.median(words[labels > 0]) - 40) < 25
+        assert abs(np.median(words[labels == 0]) - 200) < 5
+
+        # Four times the resolution, with strokes wider than the flat field, in tiles to match.
+        large = image.resize((4 * image.width, 4 * image.height), Image.Resampling.NEAREST)
+        mask = Predictor.load(tmp_path / "model", tile=256)(large).mask
+        np.testing.assert_array_equal(np.asarray(mask)[2::4, 2::4] > 0, INK)

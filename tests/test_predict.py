@@ -287,6 +287,14 @@ def test_a_result_leaves_a_name_that_a_new_input_has_made_ambiguous(run, tmp_pat
     ]
 
 
+@pytest.mark.parametrize("format", ["same", "png"])
+def test_a_rerun_never_withdraws_its_own_results(run, tmp_path, format):
+    run(dict.fromkeys(["scan", "a.png", "b.PNG", "c.jpg"], encode(RGB)), f"--format={format}")
+    first = tree(tmp_path / "out")
+    run((), f"--format={format}", "--overwrite")
+    assert tree(tmp_path / "out") == first and len(first) == 8
+
+
 def test_equal_names_from_different_arguments_keep_their_folders(run, tmp_path):
     run(
         dict.fromkeys(["x/a.png", "y/a.png"], encode(RGB)),

@@ -21,9 +21,9 @@ def plain_conv(x, kernel):
     [
         (products.conv3x3, plain_conv, [(2, 7, 6, 4), (3, 3, 4, 5)], jnp.float32, 1e-6),
         (products.conv3x3, plain_conv, [(2, 7, 6, 4), (3, 3, 4, 5)], jnp.bfloat16, 1e-6),
-        (products.dense, jnp.matmul, [(2, 3, 7, 4), (4, 5)], jnp.bfloat16, 1e-6),
-        (products.dense, jnp.matmul, [(3, 7, 256), (256, 512)], jnp.bfloat16, 1e-6),
-        (products.dense, jnp.matmul, [(3, 7, 256), (256, 512)], jnp.float32, 1e-6),
+        (products.matmul, jnp.matmul, [(2, 3, 7, 4), (4, 5)], jnp.bfloat16, 1e-6),
+        (products.matmul, jnp.matmul, [(3, 7, 256), (256, 512)], jnp.bfloat16, 1e-6),
+        (products.matmul, jnp.matmul, [(3, 7, 256), (256, 512)], jnp.float32, 1e-6),
     ],
 )
 def test_outputs_and_gradients(ours, plain, shapes, dtype, tolerance):

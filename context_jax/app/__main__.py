@@ -15,7 +15,7 @@ _MOST_UPLOAD = "100mb"
 def main() -> None:
     parser = argparse.ArgumentParser("python -m context_jax.app", description=__doc__)
     parser.add_argument("--port", type=int, help="default: the first that is free, from 7860")
-    flags.add_checkpoint_flags(parser)
+    flags.add_load_flags(parser)
     args = parser.parse_args()
     args.shots = args.shots or 1  # The rest of --demo is there to choose from.
     options = flags.load_options(args)

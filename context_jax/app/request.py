@@ -32,10 +32,11 @@ class Answer(NamedTuple):
 
 def choices(predictor: Predictor, own: Source | None) -> dict[str, list[Triplet]]:
     """Demonstrations to pick from: the user's first few, and a scene for each colour."""
-    model, size = predictor.model, predictor.size
+    model, size = predictor.config, predictor.size
     firsts = {own.example_name(i): own[i] for i in range(len(own))[:MOST_SHOTS]} if own else {}
     whole = {name: [x] for name, x in firsts.items() if all(getattr(x, y) for y in model.outputs)}
-    return whole | {f"Only {color} words": [of_task(model, size, color)] for color in marks.COLORS}
+    colors = () if model.flat_field else marks.COLORS  # Their words are light, which ink is not.
+    return whole | {f"Only {color} words": [of_task(model, size, color)] for color in colors}
 
 
 def answer(
@@ -68,7 +69,7 @@ def answer(
         width = max(round(zoom * marks.line_width((predictor.size, predictor.size))), 1)
         ink = marks.outline(image.size, words, paint.meaning, width=width)
     if not demonstrations:
-        demonstrations = [of_task(predictor.model, predictor.size, paint.color, paint.meaning)]
+        demonstrations = [of_task(predictor.config, predictor.size, paint.color, paint.meaning)]
     marked, shown, (erased, mask) = ask(marks.paint(modes.to_rgb(image), ink, paint.color), None)
     if erased:
         # The marks were only for the model. Under them the original returns, unless it is text.

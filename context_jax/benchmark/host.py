@@ -2,7 +2,7 @@
 
 import time
 
-from context_jax.config import Config, ModelConfig
+from context_jax.config import Config, DataConfig, ModelConfig
 from context_jax.data import catalog, pipeline
 
 _GRIDS = 60
@@ -10,9 +10,8 @@ _GRIDS = 60
 
 def grids_per_second(dataset: str, model: ModelConfig) -> float:
     """With the paper's augmentation, decoding each file for each use as a large data set must."""
-    cfg = Config(model=model, batch_size=_GRIDS)
+    cfg = Config(model=model, batch_size=_GRIDS, data=DataConfig(cache_gb=0))
     source = catalog.locate(dataset, cfg.data, model.size)()
-    source.cache_bytes = 0
     examples = pipeline.examples(cfg, [([source], 1)])
     start = time.perf_counter()
     for index in range(_GRIDS):

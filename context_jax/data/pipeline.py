@@ -6,6 +6,8 @@ and workers, and sees the same examples.
 
 import contextlib
 import functools
+import logging
+import math
 import multiprocessing
 import os
 import signal
@@ -14,45 +16,50 @@ from collections.abc import Iterator, Sequence
 
 import grain
 import numpy as np
-import psutil
 
 from context_jax import canvas
-from context_jax.config import LABELS, Config
+from context_jax.config import LABELS, Config, ModelConfig
 from context_jax.data.augment import augment
 from context_jax.data.batch import Batch
 from context_jax.data.hiding import hide
 from context_jax.data.source import Source
 from context_jax.errors import InputError
-from context_jax.flat_field import flatten
+from context_jax.flat_field import even_out
 from context_jax.images import IGNORED, Triplet
 
 Stages = Sequence[tuple[Sequence[Source], int]]  # The sources and the number of steps of each.
 
 
-class _Pages(Source):
-    """Examples as the model sees them. Reading a page costs far more than cutting a tile of it."""
+class _ModelView(Source):
+    """A set's examples as the model sees them, within its share of the memory for the cache."""
 
-    def __init__(self, source: Source, flat_field: int, cache_bytes: int) -> None:
-        super().__init__(source.name, source.labels)
-        self._source, self._flat_field, self.cache_bytes = source, flat_field, cache_bytes
+    def __init__(self, source: Source, model: ModelConfig, cache_bytes: int) -> None:
+        super().__init__(source.name, source.labels, cache_bytes)
+        self._source, self._model, self._has_warned = source, model, False
 
     def __len__(self) -> int:
         return len(self._source)
 
-    def read(self, index: int) -> Triplet:
-        return flatten(self._source.read(index), self._flat_field)[0]
-
     def example_name(self, index: int) -> str:
         return self._source.example_name(index)
+
+    def read(self, index: int) -> Triplet:
+        example, scale = self._source.read(index), self._model.pixel_scale
+        tiles = math.prod(example.image.size) * (scale / self._model.size) ** 2
+        if tiles > 16 and not self._has_warned and not self.has_room_for(example):
+            self._has_warned = True
+            logging.getLogger(__name__).warning(
+                "%s may not fit in data.cache_gb. Reading a page for each tile is slow.", self.name
+            )
+        return even_out(example, math.ceil(self._model.flat_field / (scale or 1)))[0]
 
 
 def examples(cfg: Config, stages: Stages) -> grain.MapDataset:
     """Every training example of a run."""
-    if cfg.model.pixel_scale or cfg.model.flat_field:
-        sources = {source for stage, _ in stages for source in stage}
-        room = psutil.virtual_memory().total // 4 // len(sources) // max(cfg.data.workers, 1)
-        pages = {source: _Pages(source, cfg.model.flat_field, room) for source in sources}
-        stages = [([pages[source] for source in stage], steps) for stage, steps in stages]
+    sources = {source for stage, _ in stages for source in stage}
+    room = int(cfg.data.cache_gb * 1e9) // len(sources) // max(cfg.data.workers, 1)
+    views = {source: _ModelView(source, cfg.model, room) for source in sources}
+    stages = [([views[source] for source in stage], steps) for stage, steps in stages]
     return _queries(cfg, stages).map_with_index(functools.partial(_draw, cfg))
 
 

@@ -20,15 +20,13 @@ Item = TypeVar("Item")
 
 
 class Source(abc.ABC):
-    """`labels` are those that at least one example has."""
+    """`labels` are those that any example has. If it fits in `cache_bytes`, it is decoded once."""
 
-    cache_bytes = 2**30  # A data set that fits in this much memory is decoded only once.
-
-    def __init__(self, name: str, labels: frozenset[Label]) -> None:
+    def __init__(self, name: str, labels: frozenset[Label], cache_bytes: int = 2**30) -> None:
         self.name = name
         self.labels = labels
         self._cache: dict[int, Triplet] = {}
-        self._cached_bytes = 0
+        self._cache_bytes, self._cached_bytes = cache_bytes, 0
 
     @abc.abstractmethod
     def __len__(self) -> int: ...
@@ -51,13 +49,19 @@ class Source(abc.ABC):
             raise IndexError(index)
         if (triplet := self._cache.get(index)) is None:
             triplet = self.read(index)
-            size = sum(x.width * x.height * (1 if x.mode == "L" else 4) for x in triplet if x)
-            # Judged by the mean so far, so that a set far too large keeps next to nothing.
-            mean = (self._cached_bytes + size) / (len(self._cache) + 1)
-            if mean * len(self) <= self.cache_bytes:
+            if self.has_room_for(triplet):
                 self._cache[index] = triplet
-                self._cached_bytes += size
+                self._cached_bytes += _bytes(triplet)
         return triplet
+
+    def has_room_for(self, triplet: Triplet) -> bool:
+        """Judged by the mean so far, so that a set far too large keeps next to nothing."""
+        mean = (self._cached_bytes + _bytes(triplet)) / (len(self._cache) + 1)
+        return mean * len(self) <= self._cache_bytes
+
+
+def _bytes(triplet: Triplet) -> int:
+    return sum(x.width * x.height * (1 if x.mode == "L" else 4) for x in triplet if x)
 
 
 class StoredSource(Source):

@@ -31,7 +31,7 @@ Method = Callable[[Source, Sequence[int]], Iterator[Outcome]]
 
 
 def from_predictor(predictor: Predictor, choose: Chooser) -> Method:
-    given = predictor.model.given
+    given = predictor.config.given
 
     def method(source: Source, indices: Sequence[int]) -> Iterator[Outcome]:
         def load(index: int) -> tuple[Query, Outcome]:

@@ -43,13 +43,13 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
         fixed = None if cfg.demo in ("random", "ground-truth", "built-in") else cfg.demo
         settings = dataclasses.asdict(options)
         predictor = Predictor.load(cfg.checkpoint, demo=fixed, demo_labels=cfg.labels, **settings)
-        size, outputs = predictor.size, predictor.model.outputs
+        size, outputs = predictor.size, predictor.config.outputs
         source = catalog.locate(spec, data, size)()
         methods = _trials(cfg, data, predictor, source, f"{name}:train" if split else None)
         about = {
             "checkpoint": cfg.checkpoint,
             "demo": cfg.demo,
-            "given": predictor.model.given or None,
+            "given": predictor.config.given or None,
             "options": settings | {"size": size},
         }
     if source.labels.isdisjoint(outputs):
@@ -92,7 +92,7 @@ def _trials(
     shots = cfg.predict.shots or 1
     return [
         from_predictor(
-            predictor, RandomExamples(pools, predictor.model, predictor.size, shots, seed)
+            predictor, RandomExamples(pools, predictor.config, predictor.size, shots, seed)
         )
         for seed in range(cfg.seed, cfg.seed + cfg.trials)
     ]

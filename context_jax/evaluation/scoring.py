@@ -13,7 +13,6 @@ from context_jax import images, modes
 from context_jax.evaluation import metrics
 from context_jax.evaluation.methods import Outcome
 from context_jax.evaluation.metrics import Overlap
-from context_jax.inference.predictor import dilate
 from context_jax.streams import in_threads
 
 Features = Float[np.ndarray, " d"]
@@ -38,7 +37,7 @@ class OfficialProtocol(NamedTuple):
             text = np.asarray(_fit(mask, label, Image.Resampling.NEAREST)) > 0
         else:
             text = images.differs(np.asarray(outcome.example.image), np.asarray(erased))
-        area = dilate(text, self.dilation, (self.size, self.size))
+        area = images.dilate(text, self.dilation, (self.size, self.size))
         return Image.composite(erased, self._through_a_panel(label), Image.fromarray(area))
 
     def _through_a_panel(self, label: Image.Image) -> Image.Image:

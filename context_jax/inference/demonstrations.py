@@ -11,7 +11,7 @@ from context_jax.config import Label, LabelFormat, ModelConfig, SyntheticConfig
 from context_jax.data.folder import open_folder
 from context_jax.data.synthetic import SyntheticSource, task_name
 from context_jax.errors import InputError
-from context_jax.flat_field import flatten
+from context_jax.flat_field import even_out
 from context_jax.images import TEXT, Triplet
 from context_jax.inference.tiling import Tiling
 from context_jax.options import MOST_SHOTS
@@ -70,8 +70,8 @@ def outputs_shown(demonstrations: Sequence[Triplet], cfg: ModelConfig) -> tuple[
 
 def as_panels(demonstration: Triplet, cfg: ModelConfig, size: int) -> Triplet:
     """The whole demonstration or, for a model of one pixel scale, its tile with the most text."""
-    demonstration, _ = flatten(demonstration, cfg.flat_field)
     if not cfg.pixel_scale:
         return images.resize(demonstration, (size, size))
-    tiles = Tiling.choose(demonstration.image.size, cfg, size).cut(demonstration)
-    return max(tiles, key=lambda tile: tile.mask.histogram()[TEXT] if tile.mask else 0)
+    tiling = Tiling.choose(demonstration.image.size, cfg, size)
+    whole, _ = even_out(images.resize(demonstration, tiling.canvas), cfg.flat_field)
+    return max(tiling.cut(whole), key=lambda tile: tile.mask.histogram()[TEXT] if tile.mask else 0)

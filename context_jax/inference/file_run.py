@@ -63,7 +63,7 @@ class FileRun:
             region = self._region_of(job)
             inputs = [settings, *(file_stamp(path) for path in (job.source, region) if path)]
             stamp = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
-            outputs = [job.outputs[label] for label in predictor.model.outputs]
+            outputs = [job.outputs[label] for label in predictor.config.outputs]
             if all([self._ledger.is_current(output, job.source, stamp) for output in outputs]):
                 self.skipped.append(job)
                 return None
@@ -92,10 +92,8 @@ class FileRun:
             for loss in losses:
                 tqdm.write(f"warning: {job.source} is {loss}.", sys.stderr)
             self._ledger.write({job.outputs[x]: files[x] for x in files}, job.source, stamp)
-            # Once a.png has joined a.jpg, the latter's old mask/a.png would pass for a.png's.
-            for label, output in job.outputs.items():
-                if output.name == f"{job.name.name}.png":
-                    self._ledger.withdraw(label / job.name.with_suffix(".png"), job.source)
+            for output in job.superseded:  # It would pass for the other image's.
+                self._ledger.withdraw(output, job.source)
         except (OSError, ValueError) as error:
             raise InputError(f"The results of {job.source} cannot be written: {error}") from error
         return job

@@ -13,13 +13,12 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Bool, Float
 from PIL import Image
-from scipy import ndimage
 
 from context_jax import images, modes, sharding
 from context_jax.config import LabelFormat
 from context_jax.errors import InputError
 from context_jax.files import location
-from context_jax.flat_field import FlatField, flatten
+from context_jax.flat_field import FlatField, even_out
 from context_jax.images import Triplet
 from context_jax.inference import demonstrations as demos
 from context_jax.inference import inputs
@@ -40,6 +39,12 @@ class Query(NamedTuple):
     demonstrations: Sequence[Triplet]  # As panels.
     region: Image.Image | None  # 1-bit: where text may be found and erased.
     given: Image.Image | None  # The other label, for a pilot model.
+
+
+class _Seen(NamedTuple):
+    query: Query
+    canvas: Triplet  # What its tiles are cut from.
+    field: FlatField | None
 
 
 class Prediction(NamedTuple):
@@ -65,10 +70,10 @@ class Predictor:
         memory_remedy: str = "Lower --batch-size, or if that is 1, --shots or --size.",
     ) -> None:
         """`weights` are already on the devices of `mesh`. Most callers want `load`."""
-        self.model, self._cfg, self._memory_remedy = weights.config, cfg, memory_remedy
+        self.config, self._cfg, self._memory_remedy = weights.config, cfg, memory_remedy
         self.size = cfg.panel_size(weights.config)
         self.demonstrations, self._panels = demonstrations, self._as_panels(demonstrations)
-        tokens = 2 * (self.size // self.model.patch) ** 2 * max(len(demonstrations), 1)
+        tokens = 2 * (self.size // self.config.patch) ** 2 * max(len(demonstrations), 1)
         per_device = cfg.batch_size or sharding.default_device_batch(mesh, tokens)
         self._runner = Runner(weights, mesh, per_device * mesh.size)
 
@@ -115,11 +120,11 @@ class Predictor:
         given: Image.Image | None = None,
     ) -> Query:
         """Checks one image for `run`. `demonstrations` replace the predictor's own."""
-        if self.model.given and given is None:
-            raise InputError(f"A pilot model needs each image's {self.model.given} label.")
+        if self.config.given and given is None:
+            raise InputError(f"A pilot model needs each image's {self.config.given} label.")
         return Query(
             upright,
-            Tiling.choose(upright.size, self.model, self.size, self._cfg.tile),
+            Tiling.choose(upright.size, self.config, self.size, self._cfg.tile),
             self._as_panels(demonstrations) or self._panels,
             None if region is None else inputs.to_region(region, upright.size),
             given,
@@ -128,34 +133,34 @@ class Predictor:
     def run(self, queries: Iterable[Query]) -> Iterator[Prediction]:
         """Tiles of different images share batches of one shape, so the model compiles once.
 
-        Images are cut and finished in threads, which leaves this one to feed the devices.
+        Images are resized and finished in threads, which leaves this one to feed the devices.
         """
-        waiting: collections.deque[tuple[Query, FlatField | None]] = collections.deque()
+        waiting: collections.deque[_Seen] = collections.deque()
 
-        def cut(query: Query) -> tuple[Query, FlatField | None, Iterator[Triplet]]:
-            given = {self.model.given: query.given} if self.model.given else {}
-            whole = Triplet(modes.to_rgb(query.image), **given)
-            whole, field = flatten(whole, self.model.flat_field)
-            return query, field, query.tiling.cut(whole)
+        def see(query: Query) -> _Seen:
+            given = {self.config.given: query.given} if self.config.given else {}
+            whole = images.resize(Triplet(modes.to_rgb(query.image), **given), query.tiling.canvas)
+            return _Seen(query, *even_out(whole, self.config.flat_field))
 
         def prompts() -> Iterator[Prompt]:
-            for query, field, tiles in in_threads(cut, queries, pixels=_pixels):
-                waiting.append((query, field))
-                yield from (Prompt(query.demonstrations, tile) for tile in tiles)
+            for seen in in_threads(see, queries, pixels=_pixels):
+                waiting.append(seen)
+                query = seen.query
+                yield from (Prompt(query.demonstrations, x) for x in query.tiling.cut(seen.canvas))
 
-        def stitched() -> Iterator[tuple[Query, FlatField | None, Panels]]:
+        def stitched() -> Iterator[tuple[_Seen, Panels]]:
             tiles = self._run_twice(prompts()) if self._cfg.double else self._runner(prompts())
             for first in tiles:
-                query, field = waiting.popleft()
-                yield query, field, query.tiling.stitch(itertools.chain([first], tiles))
+                seen = waiting.popleft()
+                yield seen, seen.query.tiling.stitch(itertools.chain([first], tiles))
 
         with sharding.explain_out_of_memory(self._memory_remedy):
             yield from in_threads(
-                lambda done: self._finish(*done), stitched(), pixels=lambda done: _pixels(done[0])
+                lambda pair: self._finish(*pair), stitched(), pixels=lambda x: _pixels(x[0].query)
             )
 
     def _as_panels(self, demonstrations: Sequence[Triplet]) -> list[Triplet]:
-        return [demos.as_panels(triplet, self.model, self.size) for triplet in demonstrations]
+        return [demos.as_panels(triplet, self.config, self.size) for triplet in demonstrations]
 
     def _predict(self, items: Any, region: ImageLike | None) -> Iterator[Prediction]:
         failures: list[InputError] = []
@@ -190,43 +195,29 @@ class Predictor:
 
         return self._runner(itertools.starmap(again, with_results(self._runner, prompts)))
 
-    def _finish(self, query: Query, field: FlatField | None, outputs: Panels) -> Prediction:
+    def _finish(self, seen: _Seen, outputs: Panels) -> Prediction:
         """Brings the outputs from the model's resolution to the image's."""
-        image, erased = query.image, None
-        if field and "erased" in outputs:
-            outputs["erased"] = np.asarray(field.undo(_to_image(outputs["erased"])), np.float32)
+        query, image, erased = seen.query, seen.query.image, None
         if "mask" in outputs:
             level = Image.fromarray(outputs["mask"][..., 0])
             level = level.resize(image.size, Image.Resampling.BILINEAR)
             text = np.asarray(level) > 255 * self._cfg.threshold
-        else:
-            text = _changed(image, outputs["erased"])
+        else:  # Compared as the model saw it, where the detail that it never saw cannot differ.
+            changed = images.differs(np.asarray(seen.canvas.image), outputs["erased"])
+            text = np.asarray(Image.fromarray(changed).resize(image.size, Image.Resampling.NEAREST))
         allowed = True if query.region is None else np.asarray(query.region)
         text = text & allowed
         if "erased" in outputs:
-            area = Image.fromarray(dilate(text, self._cfg.dilation, query.tiling.canvas) & allowed)
-            fill = _to_image(outputs["erased"]).resize(image.size, Image.Resampling.BILINEAR)
-            erased = modes.paste_rgb(image, fill, area)
+            area = images.dilate(text, self._cfg.dilation, query.tiling.canvas) & allowed
+            fill = _to_image(outputs["erased"])
+            fill = seen.field.undo(fill) if seen.field else fill
+            fill = fill.resize(image.size, Image.Resampling.BILINEAR)
+            erased = modes.paste_rgb(image, fill, Image.fromarray(area))
         return Prediction(erased, _to_mask(text) if "mask" in outputs else None)
 
 
 def _pixels(query: Query) -> int:
     return max(math.prod(query.image.size), math.prod(query.tiling.canvas))
-
-
-def dilate(
-    text: Bool[np.ndarray, "h w"], margin: int, seen_at: tuple[int, int]
-) -> Bool[np.ndarray, "h w"]:
-    """Adds a margin that is measured at the width and height at which the model saw the image."""
-    reach = np.ceil(margin * np.divide(text.shape, seen_at[::-1])).astype(int)
-    return ndimage.maximum_filter(text, 2 * reach + 1)
-
-
-def _changed(image: Image.Image, erased: Float[np.ndarray, "y x 3"]) -> Bool[np.ndarray, "h w"]:
-    """Compared at the model's resolution, where the detail that it never saw cannot differ."""
-    seen = images.resize(Triplet(modes.to_rgb(image)), (erased.shape[1], erased.shape[0])).image
-    changed = Image.fromarray(images.differs(np.asarray(seen), erased))
-    return np.asarray(changed.resize(image.size, Image.Resampling.NEAREST))
 
 
 def _to_image(colors: Float[np.ndarray, "h w 3"]) -> Image.Image:

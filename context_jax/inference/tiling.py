@@ -47,9 +47,9 @@ class Tiling(NamedTuple):
         lefts, tops = (self._starts(extent) for extent in self.canvas)
         return [(left, top) for top, left in itertools.product(tops, lefts)]
 
-    def cut(self, triplet: Triplet) -> Iterator[Triplet]:
-        """The tiles of an image and its labels, in the order of `corners`."""
-        whole, size = images.resize(triplet, self.canvas), self.size
+    def cut(self, whole: Triplet) -> Iterator[Triplet]:
+        """The tiles of an image and its labels, of the canvas's size, in the order of `corners`."""
+        size = self.size
         if self.canvas == (size, size):
             return iter([whole])
         return (

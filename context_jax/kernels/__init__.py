@@ -1,1 +1,1 @@
-"""Attention with a decomposed relative bias, for CPU, GPU and TPU."""
+"""Attention and matrix products, in the form that each kind of device runs best."""

@@ -1,4 +1,4 @@
-"""What the attention back ends share."""
+"""What the kernels share."""
 
 from typing import NamedTuple
 

@@ -24,11 +24,11 @@ _STRIP = 128
 Tree = TypeVar("Tree")
 
 
-def dense(
+def matmul(
     x: Float[Array, "*b d"], kernel: Float[Array, "d out"], dtype: jnp.dtype
 ) -> Float[Array, "*b out"]:
     if target_platform() == "cpu":
-        return _cpu_dense(dtype, jax.lax.collapse(x, 0, -1), kernel).reshape(*x.shape[:-1], -1)
+        return _cpu_matmul(dtype, jax.lax.collapse(x, 0, -1), kernel).reshape(*x.shape[:-1], -1)
     return jnp.dot(x.astype(dtype), kernel.astype(dtype), precision=precision_for(dtype))
 
 
@@ -66,16 +66,16 @@ def _view(tree: Tree, old: Any, new: Any) -> Tree:
 
 # Autodiff would multiply the float32 cotangent, and transpose slowly.
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _cpu_dense(dtype: jnp.dtype, x: Float[Array, "n d"], kernel: Float[Array, "d out"]) -> Array:
+def _cpu_matmul(dtype: jnp.dtype, x: Float[Array, "n d"], kernel: Float[Array, "d out"]) -> Array:
     return product("nd,do->no", x.astype(dtype), kernel.astype(dtype))
 
 
-def _dense_gradients(dtype: jnp.dtype, inputs: tuple[Array, Array], dy: Array) -> tuple:
+def _matmul_gradients(dtype: jnp.dtype, inputs: tuple[Array, Array], dy: Array) -> tuple:
     x, kernel, dy = (array.astype(dtype) for array in (*inputs, dy))
     return _typed_like(inputs, product("no,do->nd", dy, kernel), _sum_of_outer_products(x, dy))
 
 
-_cpu_dense.defvjp(lambda dtype, *inputs: (_cpu_dense(dtype, *inputs), inputs), _dense_gradients)
+_cpu_matmul.defvjp(lambda dtype, *inputs: (_cpu_matmul(dtype, *inputs), inputs), _matmul_gradients)
 
 
 def _sum_of_outer_products(a: Float[Array, "n i"], b: Float[Array, "n j"]) -> Float[Array, "i j"]:

@@ -5,7 +5,7 @@ lays them out, patch by patch, and become an image only one band of token rows a
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import einops
 import jax
@@ -27,8 +27,15 @@ Patches = Float[Array, "bands b streams y x p q c"]
 Tree = TypeVar("Tree")
 
 
+class Features(NamedTuple):
+    """Their sum, which `decode` takes band by band: all at once, it would be a second copy."""
+
+    patches: Patches
+    bias: Float[Array, "p q c"]
+
+
 class PixelFeatures(nnx.Module):
-    """Expands each token's tapped activations into a patch of per-pixel features, less `bias`."""
+    """Expands each token's tapped activations into a patch of per-pixel features."""
 
     def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
         self.patch, self.channels = cfg.patch, cfg.decoder_width
@@ -37,30 +44,31 @@ class PixelFeatures(nnx.Module):
             cfg, len(cfg.taps) * cfg.width, cfg.patch**2 * cfg.decoder_width, rngs=rngs
         )
 
-    def __call__(self, tapped: Float[Array, "taps b streams n d"], cols: int) -> Patches:
+    def __call__(self, tapped: Float[Array, "taps b streams n d"], cols: int) -> Features:
         most = _CPU_BAND if target_platform() == "cpu" else _ACCELERATOR_BAND
         rows = largest_divisor(tapped.shape[3] // cols, most // (cols * self.expand.outputs))
         pattern = "taps b s (bands y x) d -> bands b s y x (taps d)"
         features = self._product(einops.rearrange(self.norm(tapped), pattern, y=rows, x=cols))
         features = sharding.by_example(features, axis=1)
-        return features.reshape(*features.shape[:-1], self.patch, self.patch, self.channels)
+        shape = self.patch, self.patch, self.channels
+        return Features(features.reshape(*features.shape[:-1], *shape), self._bias().reshape(shape))
 
     def bottom_row(
         self, tapped: Float[Array, "taps b streams x d"]
     ) -> Float[Array, "b streams x q c"]:
         """Only the last row of pixels of a row of tokens."""
         tokens = einops.rearrange(self.norm(tapped), "taps b s x d -> b s x (taps d)")
-        row = self._product(tokens, first=-self.patch * self.channels)
+        first = -self.patch * self.channels
+        row = self._product(tokens, first)
+        row += self._bias()[first:].astype(row.dtype)
         return row.reshape(*row.shape[:-1], self.patch, self.channels)
 
-    @property
-    def bias(self) -> Float[Array, "p q c"]:
-        """For `decode` to add band by band. Added here, it would copy all the features."""
+    def _bias(self) -> Float[Array, " out"]:
         assert self.expand.bias is not None
-        return self.expand.bias[...].reshape(self.patch, self.patch, self.channels)
+        return self.expand.bias[...]
 
     def _product(self, tokens: Float[Array, "*b d"], first: int = 0) -> Float[Array, "*b out"]:
-        return products.dense(tokens, self.expand.kernel[:, first:], self.expand.dtype)
+        return products.matmul(tokens, self.expand.kernel[:, first:], self.expand.dtype)
 
 
 class _Conv3x3(nnx.Module):
@@ -100,21 +108,20 @@ class PixelHead(nnx.Module):
 
 def decode(
     heads: Callable[[Float[Array, "b streams rows width c"]], Tree],
-    patches: Patches,
-    bias: Float[Array, "p q c"],
+    features: Features,
     row_above: Float[Array, "b streams x q c"] | None = None,
 ) -> Tree:
     """Joins what `heads` give for each band, which they get with a row above and a row below.
 
-    `row_above` is the pixel row before `patches`, if they do not start at the top.
+    `row_above` is the pixel row before `features`, if they do not start at the top.
     """
-    patches, tops, bottoms = _with_edges(patches)
+    patches, tops, bottoms = _with_edges(features.patches)
 
-    def biased(features: Array, pixel_row: int | slice) -> Array:
-        return features + bias[pixel_row].astype(features.dtype)
+    def biased(x: Array, pixel_row: int | slice) -> Array:
+        return x + features.bias[pixel_row].astype(x.dtype)
 
     zeros = jnp.zeros_like(tops[:1])
-    first = zeros if row_above is None else biased(row_above[None], -1)
+    first = zeros if row_above is None else row_above[None]
     above = jnp.concatenate([first, biased(bottoms[:-1], -1)])
     below = jnp.concatenate([biased(tops[1:], 0), zeros])
 

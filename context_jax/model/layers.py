@@ -31,7 +31,7 @@ class Linear(nnx.Module):
         self.bias = nnx.Param(jnp.zeros(outputs)) if use_bias else None
 
     def __call__(self, x: Float[Array, "*tokens d"]) -> Float[Array, "*tokens out"]:
-        y = products.dense(x, self.kernel[...], self.dtype)
+        y = products.matmul(x, self.kernel[...], self.dtype)
         return y if self.bias is None else y + self.bias[...].astype(y.dtype)
 
 

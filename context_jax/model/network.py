@@ -52,8 +52,7 @@ class ConText(nnx.Module):
             logits = self.class_head(band[:, -1]) if has_classes else None
             return Reconstruction(self._panels(band), logits)
 
-        patches = self.features(self.encode(grid, hidden, keys), cols=hidden.shape[3])
-        return decode(heads, patches, self.features.bias)
+        return decode(heads, self.features(self.encode(grid, hidden, keys), cols=hidden.shape[3]))
 
     def predict(
         self,
@@ -66,7 +65,7 @@ class ConText(nnx.Module):
         demonstration, query = jnp.split(self.encode(grids, hidden, shots=shots)[:, ::shots], 2, 3)
         # Of the demonstration, the 3x3 convolution reads only the pixel row next to the query.
         row_above = self.features.bottom_row(demonstration[:, :, :, -cols:])
-        return decode(self._panels, self.features(query, cols), self.features.bias, row_above)
+        return decode(self._panels, self.features(query, cols), row_above)
 
     def encode(
         self,

@@ -1,4 +1,4 @@
-"""Gathers and checks a run's data and starting weights, before anything is compiled."""
+"""Opens and checks a run's data and starting weights, before anything is compiled."""
 
 import dataclasses
 import logging
@@ -26,7 +26,7 @@ class Inputs(NamedTuple):
     pretrained: Params
 
 
-def gather(cfg: Config, is_resuming: bool) -> Inputs:
+def open_inputs(cfg: Config, is_resuming: bool) -> Inputs:
     """Names everything that is missing at once, and only then starts the slow reading."""
     missing: list[str] = []
 

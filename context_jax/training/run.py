@@ -14,7 +14,7 @@ from context_jax.files import absolute, location, write_file
 from context_jax.model.network import param_shapes
 from context_jax.training import schedule, workdir
 from context_jax.training.checkpoint import restore_latest
-from context_jax.training.inputs import gather
+from context_jax.training.inputs import open_inputs
 from context_jax.training.loop import Run, take_steps
 from context_jax.training.step import MEMORY_REMEDY, abstract_state, accumulation_steps, init_state
 from context_jax.training.validation import Validation, validate
@@ -58,7 +58,7 @@ def _prepare(cfg: Config, path: epath.Path, stack: contextlib.ExitStack) -> tupl
     if is_first:
         stack.enter_context(workdir.claim(path))
     saved = hosts.gather(store.saved_steps(path / "checkpoints") if is_first else [])[0]
-    inputs = gather(cfg, is_resuming=bool(saved))
+    inputs = open_inputs(cfg, is_resuming=bool(saved))
     sizes = {name: len(source) for name, source in inputs.training.items()}
     if is_first and (saved or store.saved_steps(path / "best")):
         workdir.check_recipe(path, cfg, sizes)

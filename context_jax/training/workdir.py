@@ -25,9 +25,10 @@ _FREE = (
     "data.root",
     "data.validation",
     "data.workers",
+    "data.cache_gb",
     "data.synthetic.held_out",
 )
-_LOCAL = {"data.root", "data.workers"}  # These may even differ between hosts.
+_LOCAL = {"data.root", "data.workers", "data.cache_gb"}  # These may even differ between hosts.
 
 
 @contextlib.contextmanager
