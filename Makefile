@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test soak lint
+.PHONY: demo test soak lint release-check
 
 # XLA maps fresh memory for each step on a CPU; with glibc, huge pages make that far cheaper.
 demo: .venv/installed
@@ -12,6 +12,9 @@ test: .venv/installed-dev
 
 soak: .venv/installed-dev
 	KILLS=20 $(BIN)/python -m pytest tests/test_faults.py -k killed_at_random
+
+release-check:
+	PYTHON=$(PYTHON) .ci/release
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

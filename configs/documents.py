@@ -25,9 +25,9 @@ def get_config() -> ConfigDict:
     config.data.augment.update(brightness=0.1, contrast=0.2)  # More would undo the flat field.
 
     config.batch_size = 8
-    config.schedule.update(steps=7000, warmup_epochs=50.0)
+    config.schedule.update(steps=5000, warmup_epochs=50.0)
     config.optimizer.update(kind="muon", learning_rate=3e-3, beta2=0.95, weight_decay=0.05)
     # Ink is rare. A loss near L1 settles for the median, which is a blank page.
     config.loss.beta = 4.0
-    config.report.update(validate_every=1750, checkpoint_every=500)
+    config.report.update(validate_every=1250, checkpoint_every=500)
     return config

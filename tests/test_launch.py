@@ -54,7 +54,8 @@ def calls(folder, name="calls"):
 
 @pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
 def test_shellcheck_passes():
-    assert subprocess.run(["shellcheck", *(ROOT / "launch").glob("*.sh")]).returncode == 0
+    scripts = [*ROOT.glob("launch/*.sh"), *ROOT.glob(".ci/*")]
+    assert subprocess.run(["shellcheck", *scripts]).returncode == 0
 
 
 def test_the_repeatable_launcher_passes_its_arguments_on(launch, tmp_path):
