@@ -15,6 +15,7 @@ from context_jax.images import LUMA, Triplet
 
 _PAPER, _INK = 200, 40
 _LEAST_CONTRAST = 0.2  # So that the grain of a blank page does not become ink.
+_DIMMEST_PAPER = 96  # Nor the noise of a scan that is black all over.
 _VEIL = 16  # Added to all levels: a scan's black is no true zero.
 _LEVELS = np.arange(256.0) + _VEIL
 
@@ -24,7 +25,7 @@ class FlatField(NamedTuple):
 
     paper: Image.Image  # The lightest that each place is, once all that is narrow is gone.
     tint: Float[np.ndarray, " 3"]  # The page's median share of that.
-    dimmest: Float[np.ndarray, " 3"]  # Darker paper is a margin, whose noise must not be amplified.
+    dimmest: float  # Darker paper is a margin, whose noise must not be amplified.
     gain: float
 
     @classmethod
@@ -34,10 +35,12 @@ class FlatField(NamedTuple):
         smooth = ImageChops.darker(page, page.filter(ImageFilter.BoxBlur(1))).split()
         paper = Image.merge("RGB", [_close(band, widest) for band in smooth])
         seen, lit = _sample(page), _sample(paper)
-        dimmest = np.quantile(lit, 0.9, axis=0) / 2
-        shares = (seen / lit)[lit @ LUMA >= dimmest @ LUMA]
-        tint = np.median(shares, axis=0)
-        darkness = 1 - shares / tint @ LUMA
+        dimmest = float(np.quantile(lit @ LUMA, 0.99)) / 2
+        is_page, dimmest = lit @ LUMA >= dimmest, max(dimmest, _DIMMEST_PAPER)
+        tint = np.median((seen / lit)[is_page], axis=0)
+        darkness = (lit * tint - seen) / np.maximum(lit * tint, dimmest) @ LUMA
+        # A frame or the edge of a book may be far darker than the writing.
+        darkness = (darkness - _straight_lines(darkness, page.size, 2 * widest))[is_page]
         # The ink's level: that of the darkest hundredth, or of less on a page with little on it.
         inked = min(0.01, np.mean(darkness > _LEAST_CONTRAST / 2) / 8)
         contrast = max(float(np.quantile(darkness, 1 - inked)), _LEAST_CONTRAST)
@@ -54,7 +57,7 @@ class FlatField(NamedTuple):
     def _curves(self) -> tuple[Float[np.ndarray, "3 256 1"], Float[np.ndarray, "3 256 1"]]:
         """For each channel and each level of `paper`: what becomes `_PAPER`, and the slope."""
         lit = np.outer(self.tint, _LEVELS)[..., None]
-        return lit, self.gain / np.maximum(lit, self.dimmest[:, None, None])
+        return lit, self.gain / np.maximum(lit, self.dimmest)
 
     def _look_up(self, picture: Image.Image, tables: Float[np.ndarray, "3 256 256"]) -> Image.Image:
         """Every level on every paper has an entry, since a page in floats is too large."""
@@ -80,6 +83,15 @@ def _close(band: Image.Image, width: int) -> Image.Image:
     return Image.fromarray(closed[reach:-reach, reach:-reach])
 
 
-def _sample(picture: Image.Image) -> Float[np.ndarray, "pixels 3"]:
+def _straight_lines(
+    darkness: Float[np.ndarray, "h w"], page: tuple[int, int], least: int
+) -> Float[np.ndarray, "h w"]:
+    """What runs down or across a page of that size for at least `least` of its pixels."""
+    down, across = np.ceil(np.divide(darkness.shape, page[::-1]) * least).astype(int) + 1
+    runs = [ndimage.grey_opening(darkness, size) for size in ((down, 1), (1, across))]
+    return np.maximum(*runs).clip(0)
+
+
+def _sample(picture: Image.Image) -> Float[np.ndarray, "h w 3"]:
     size = [min(side, 512) for side in picture.size]
-    return _LEVELS[np.asarray(picture.resize(size, Image.Resampling.NEAREST)).reshape(-1, 3)]
+    return _LEVELS[np.asarray(picture.resize(size, Image.Resampling.NEAREST))]

@@ -41,16 +41,33 @@ def test_a_dark_margin_becomes_paper_and_does_not_count_as_ink():
     assert levels[:, -8:].min() > 190 and abs(levels[:, :-8][INK] - 40).mean() < 8
 
 
-@pytest.mark.parametrize("width", [60, 400])
+@pytest.mark.parametrize("width", [60, 400, 4000])
 def test_the_noise_of_a_margin_is_not_amplified_on_a_faint_page(width):
     margin = np.random.default_rng(0).normal(10, 3, (len(INK), width, 3)).clip(0).astype(np.uint8)
     levels = flat(Image.fromarray(np.hstack([page((230, 230, 230), 0.35)[0], margin])))
     assert levels[:, -width:].min() > 120 and abs(levels[:, :-width][INK] - 40).mean() < 8
 
 
+def test_a_black_frame_leaves_faint_ink_as_dark_as_without_it():
+    pixels = np.array(page((230, 230, 230), 0.35)[0])
+    pixels[:2], pixels[:, -3:-1] = 0, 0
+    assert abs(flat(Image.fromarray(pixels))[INK] - 40).mean() < 8
+
+
+def test_a_scan_of_nothing_but_the_dark_bed_has_next_to_no_ink():
+    bed = np.random.default_rng(0).normal(15, 3, (200, 200, 1)).clip(0).repeat(3, axis=2)
+    assert (flat(Image.fromarray(bed.astype(np.uint8))) < 120).mean() < 0.002
+
+
+def test_paper_of_pure_colours_is_measured_too():
+    stripes = np.array([[(150, 0, 0), (0, 70, 0), (0, 0, 255)]], np.uint8)
+    assert flat(Image.fromarray(stripes.repeat(60, axis=0).repeat(60, axis=1))).min() > 120
+
+
 def test_show_through_stays_faint_on_a_page_with_little_ink():
     pixels = np.full((400, 400, 3), 220, np.uint8)
     pixels[20:24, 20:220], pixels[100:300:20, 20:380] = 30, 176  # 0.5% and 2% of it.
+    pixels[:, 5::16] = 220  # Dashes, since unbroken lines do not count as writing.
     levels = flat(Image.fromarray(pixels))
     assert (levels[22, 100] == 40).all() and (levels[100, 100] > 150).all()
 
@@ -67,7 +84,7 @@ def test_training_sees_pages_evened_out_and_reads_each_once(tmp_path, monkeypatc
         (tmp_path / role).mkdir()
         picture.save(tmp_path / role / "a.png")
     cfg = tiny_config("--config.data.augment.max_zoom=1", pixel_scale=1.0, flat_field=15)
-    source, reads = catalog.locate(str(tmp_path), cfg.data, 0)(), []
+    source, reads = catalog.open_source(str(tmp_path), cfg.data), []
     read = source.read
     monkeypatch.setattr(source, "read", lambda index: reads.append(index) or read(index))
     examples = pipeline.examples(cfg, [([source], 2)])
