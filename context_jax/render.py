@@ -32,7 +32,7 @@ def main() -> None:
 
     if catalog.split_spec(args.dataset)[0] not in synthetic.TASKS:
         raise InputError(f"--dataset must be one of {', '.join(synthetic.TASKS)}, and any :split.")
-    source = catalog.locate(args.dataset, cfg.data, cfg.model.size)()
+    source = catalog.open_source(args.dataset, cfg.data, cfg.model.size)
 
     def write(index: int) -> Any:
         example = source[index]

@@ -52,7 +52,7 @@ def _open(args: argparse.Namespace) -> "dict[str, StoredSource]":
     from .sources import open_splits
 
     if args.name == "prompttext":
-        base = catalog.locate(args.source, DataConfig(root=args.root), size=0)()
+        base = catalog.open_source(args.source, DataConfig(root=args.root))
         if not isinstance(base, StoredSource):
             raise InputError("PromptText is made from a prepared set, such as textseg:validation.")
         return {"test": PromptText(base, args.seed)}

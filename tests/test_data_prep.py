@@ -16,7 +16,7 @@ from context_jax.data import prepared as prepared_sets
 
 
 def open_set(root, spec):
-    return catalog.locate(spec, DataConfig(root=str(root)), 0)()
+    return catalog.open_source(spec, DataConfig(root=str(root)))
 
 
 def read(root, spec):

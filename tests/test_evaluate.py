@@ -180,6 +180,16 @@ def test_the_papers_sets_go_untiled_beside_the_papers_figures(
     assert line.split() == ["fgiou", "100.00", "+-", "0.00", "82.31", "89.74"]
 
 
+def test_a_model_of_one_scale_is_tiled_even_on_the_papers_sets(
+    ideal_model, evaluate, prepared, tmp_path
+):
+    cfg, params = golden_weights()
+    store.save(store.Weights(dataclasses.replace(cfg, pixel_scale=4.0), params), tmp_path / "model")
+    flags = f"--root={prepared}", f"--checkpoint={tmp_path / 'model'}", "--demo=built-in"
+    result, images = evaluate("textseg", *flags)
+    assert result["options"]["tile"] is None and sum(map(len, ideal_model)) > 4 * len(images)
+
+
 def test_prompttext_is_shown_its_own_kind_of_mark_on_another_picture(
     ideal_model, evaluate, prepared
 ):

@@ -37,7 +37,7 @@ def test_a_format_1_run_goes_on_from_its_weights_and_moments(tmp_path):
 
 
 def test_a_format_1_data_set_opens_whole():
-    source = catalog.locate("scans", DataConfig(root=str(ONE / "sets")), size=0)()
+    source = catalog.open_source("scans", DataConfig(root=str(ONE / "sets")))
     assert [source.example_name(index) for index in range(len(source))] == ["0"]
     for role, picture in source[0]._asdict().items():
         np.testing.assert_array_equal(picture, Image.open(ONE / f"demo/{role}/0.png"))

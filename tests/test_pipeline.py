@@ -98,7 +98,7 @@ def test_sets_are_equally_likely_and_demonstrations_stay_in_their_set():
 
 def test_a_self_prompt_repeats_the_augmented_query():
     cfg = tiny_config("--config.data.self_prompt=1", "--config.data.augment.jitter=1")
-    for example in draw(cfg, 5, catalog.locate("synthetic", cfg.data, 32)()):
+    for example in draw(cfg, 5, catalog.open_source("synthetic", cfg.data, 32)):
         np.testing.assert_array_equal(*np.split(example.grid, 2))
 
 
@@ -133,7 +133,7 @@ def test_the_baseline_has_two_columns_and_draws_its_task():
 
 def test_batches_depend_on_neither_start_nor_hosts_nor_workers():
     cfg = tiny_config("--config.data.augment.jitter=0.8", "--config.data.augment.min_area=0.3")
-    examples = pipeline.examples(cfg, [([catalog.locate("synthetic", cfg.data, 32)()], 4)])
+    examples = pipeline.examples(cfg, [([catalog.open_source("synthetic", cfg.data, 32)], 4)])
 
     def read(cfg, **where):
         with contextlib.closing(iter(pipeline.batches(cfg, examples, **where))) as stream:

@@ -1,7 +1,9 @@
 """Folders, prepared sets and rendered scenes, as users have them."""
 
 import shutil
+import threading
 import unicodedata
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -11,11 +13,13 @@ from support import encode, run_command, strokes, write_folder
 
 from context_jax.config import DataConfig, LabelFormat
 from context_jax.data import catalog
+from context_jax.data.source import Source
 from context_jax.errors import InputError
+from context_jax.images import Triplet
 
 
 def open_source(spec, **settings):
-    return catalog.locate(str(spec), DataConfig(**settings), 64)()
+    return catalog.open_source(str(spec), DataConfig(**settings), 64)
 
 
 def contents(source):
@@ -200,3 +204,23 @@ def test_a_missing_or_half_built_set_gives_the_command_that_makes_it(tmp_path):
         InputError, match=r"python -m context_jax\.data_prep hiertext FOLDER --root="
     ):
         open_source("hiertext", root=str(tmp_path))
+
+
+def test_an_example_that_many_threads_read_at_once_leaves_room_for_the_rest():
+    together = threading.Barrier(8)
+
+    class Slow(Source):
+        example_name = str
+
+        def __len__(self):
+            return 2
+
+        def read(self, index):
+            if index == 0:
+                together.wait()
+            return Triplet(Image.new("L", (10, 10)))
+
+    source = Slow("slow", frozenset(), cache_bytes=500)
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(source.__getitem__, [0] * 8))
+    assert source[1] is source[1]

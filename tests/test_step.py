@@ -31,7 +31,7 @@ def mesh_of(data, fsdp):
 
 def uneven_batch(cfg):
     """Examples that differ in how many pixels they score, so that a mean of means is wrong."""
-    source = catalog.locate("synthetic", cfg.data, 16)()
+    source = catalog.open_source("synthetic", cfg.data, 16)
     batch = next(iter(pipeline.batches(cfg, pipeline.examples(cfg, [([source], 1)]))))
     batch.scored[:3, 0], batch.scored[5, 1, 0] = False, False
     batch.ignored[::2, 4:20] = True

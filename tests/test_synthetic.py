@@ -1,17 +1,19 @@
 """Rendered scenes."""
 
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
 from fontTools import ttLib
 from PIL import Image, ImageFont
 from scipy import ndimage
-from support import call_main
+from support import call_main, encode
 
 from context_jax import InputError
 from context_jax.config import DataConfig, ModelConfig, SyntheticConfig
 from context_jax.data import catalog, fonts, synthetic
+from context_jax.data.source import StoredSource
 from context_jax.data.synthetic import SyntheticSource
 from context_jax.inference.demonstrations import as_panels, of_task
 
@@ -109,11 +111,22 @@ def test_scenes_use_the_users_fonts_and_backgrounds(font, tmp_path):
         SyntheticSource(cfg, 64)
 
 
+def test_a_phones_photographs_are_decoded_once_for_small_scenes(tmp_path, monkeypatch):
+    photo = encode(Image.new("RGB", (4000, 3000), (10, 200, 30)), "JPEG")
+    for index in range(24):  # Over 1 GiB, if they were kept whole.
+        (tmp_path / f"{index}.jpg").write_bytes(photo)
+    monkeypatch.setattr(StoredSource, "check", lambda self: None)
+    source = SyntheticSource(dataclasses.replace(PLAIN, backgrounds=str(tmp_path)), 64)
+    first = source.read(0)
+    shutil.rmtree(tmp_path)
+    assert source.read(0) == first
+
+
 def test_render_writes_a_folder_that_reads_back_and_overwrites_nothing(tmp_path):
     flags = "--dataset=synthetic_red:test", "--config.model.size=96", "--count=3"
     call_main("render", *flags, f"--output={tmp_path}")
     written, source = (
-        catalog.locate(x, DataConfig(), 96)() for x in (str(tmp_path), "synthetic_red:test")
+        catalog.open_source(x, DataConfig(), 96) for x in (str(tmp_path), "synthetic_red:test")
     )
     assert len(written) == 3
     np.testing.assert_equal(

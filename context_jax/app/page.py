@@ -1,6 +1,7 @@
 """The page. The browser gets small previews; the model and the downloads get the file itself."""
 
 import contextlib
+import functools
 import html
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ import gradio as gr
 from PIL import Image, ImageChops
 
 from context_jax import marks, modes, sheets
-from context_jax.app.request import LIMIT, Paint, answer
+from context_jax.app.request import LIMIT, Paint, answer, can_show_tasks
 from context_jax.errors import InputError
 from context_jax.images import Triplet
 from context_jax.inference.photo import Photo
@@ -63,9 +64,10 @@ def build(predictor: Predictor, demonstrations: Mapping[str, Sequence[Triplet]])
                     height=440,
                     elem_id="editor",
                 )
-                meaning = gr.Radio(_MEANINGS, value=LIMIT, label="What the paint means")
+                radio = functools.partial(gr.Radio, visible=can_show_tasks(predictor))
+                meaning = radio(_MEANINGS, value=LIMIT, label="What the paint means")
                 with gr.Row():
-                    color = gr.Radio(list(marks.COLORS), value="red", label="Colour of marks")
+                    color = radio(list(marks.COLORS), value="red", label="Colour of marks")
                     choice = gr.Dropdown([_AUTOMATIC, *demonstrations], label="Demonstration")
                 button = gr.Button("Erase", variant="primary")
             with gr.Column():

@@ -30,12 +30,17 @@ class Answer(NamedTuple):
     prediction: Prediction
 
 
+def can_show_tasks(predictor: Predictor) -> bool:
+    """Their rendered words are light, and a flat field takes only what is dark for ink."""
+    return not predictor.config.flat_field
+
+
 def choices(predictor: Predictor, own: Source | None) -> dict[str, list[Triplet]]:
     """Demonstrations to pick from: the user's first few, and a scene for each colour."""
     model, size = predictor.config, predictor.size
     firsts = {own.example_name(i): own[i] for i in range(len(own))[:MOST_SHOTS]} if own else {}
     whole = {name: [x] for name, x in firsts.items() if all(getattr(x, y) for y in model.outputs)}
-    colors = () if model.flat_field else marks.COLORS  # Their words are light, which ink is not.
+    colors = marks.COLORS if can_show_tasks(predictor) else ()
     return whole | {f"Only {color} words": [of_task(model, size, color)] for color in colors}
 
 

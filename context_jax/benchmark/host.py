@@ -11,7 +11,7 @@ _GRIDS = 60
 def grids_per_second(dataset: str, model: ModelConfig) -> float:
     """With the paper's augmentation, decoding each file for each use as a large data set must."""
     cfg = Config(model=model, batch_size=_GRIDS, data=DataConfig(cache_gb=0))
-    source = catalog.locate(dataset, cfg.data, model.size)()
+    source = catalog.open_source(dataset, cfg.data, model.size)
     examples = pipeline.examples(cfg, [([source], 1)])
     start = time.perf_counter()
     for index in range(_GRIDS):

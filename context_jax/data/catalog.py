@@ -5,11 +5,11 @@ A name is `synthetic`, a prepared set such as `hiertext`, or a folder. The first
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from etils import epath
 
-from context_jax.config import DataConfig
+from context_jax.config import DataConfig, ModelConfig
 from context_jax.data import prepared, synthetic
 from context_jax.data.folder import open_folder, subfolders
 from context_jax.data.source import Source
@@ -17,23 +17,30 @@ from context_jax.errors import InputError
 from context_jax.files import location
 
 
-def locate(spec: str, cfg: DataConfig, size: int) -> Callable[[], Source]:
-    """Checks at once that the set exists, and returns the function that opens it, which is slow.
-
-    `size` is the side of rendered scenes.
-    """
+def open_source(spec: str, cfg: DataConfig, size: int = ModelConfig.size) -> Source:
+    """`size` is the side of rendered scenes."""
+    check(spec, cfg)
     name, split = split_spec(spec)
     if name in synthetic.TASKS:
-        return lambda: synthetic.SyntheticSource(cfg.synthetic, size, split, name)
-    folder = location(spec)
+        return synthetic.SyntheticSource(cfg.synthetic, size, split, name)
     if directory := _prepared_directory(name, cfg):
+        return prepared.PreparedSource(directory, split, cfg.labels)
+    return open_folder(location(spec), cfg.labels)
+
+
+def check(spec: str, cfg: DataConfig) -> None:
+    """That the name means exactly one set. Unlike opening it, this is quick."""
+    (name, _), folder = split_spec(spec), location(spec)
+    if name in synthetic.TASKS:
+        return
+    if _prepared_directory(name, cfg):
         if folder.is_dir() and "image" in subfolders(folder):
             raise InputError(
                 f"{spec} is both a folder and a prepared set. Write ./{spec} or {spec}:train."
             )
-        return lambda: prepared.PreparedSource(directory, split, cfg.labels)
+        return
     if folder.is_dir():
-        return lambda: open_folder(folder, cfg.labels)
+        return
     if not re.fullmatch(r"\w+", name):
         raise InputError(f"The data folder {spec} does not exist.")
     root = "" if cfg.root == DataConfig.root else f" --root={cfg.root}"

@@ -49,8 +49,8 @@ class Source(abc.ABC):
             raise IndexError(index)
         if (triplet := self._cache.get(index)) is None:
             triplet = self.read(index)
-            if self.has_room_for(triplet):
-                self._cache[index] = triplet
+            # Another thread may have read it meanwhile, and it must be counted once.
+            if self.has_room_for(triplet) and self._cache.setdefault(index, triplet) is triplet:
                 self._cached_bytes += _bytes(triplet)
         return triplet
 

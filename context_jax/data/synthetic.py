@@ -57,7 +57,7 @@ class SyntheticSource(Source):
         self._cfg, self._size, self._split = cfg, size, split
         self._color, self._mark = TASKS[name]
         self._fonts = fonts.Fonts(_listed("fonts", cfg.fonts, fonts.SUFFIXES))
-        self._photos = _Photos(cfg.backgrounds, _listed("backgrounds", cfg.backgrounds))
+        self._photos = _Photos(cfg.backgrounds, _listed("backgrounds", cfg.backgrounds), size)
 
     def __len__(self) -> int:
         return self._cfg.scenes if self._split == "train" else self._cfg.held_out
@@ -170,9 +170,11 @@ class SyntheticSource(Source):
 
 
 class _Photos(StoredSource):
-    def __init__(self, name: str, paths: list[Path]) -> None:
+    """Backgrounds, shrunk on reading to what scenes of `size` can use, so that more are cached."""
+
+    def __init__(self, name: str, paths: list[Path], size: int) -> None:
         super().__init__(name, frozenset(), LabelFormat())
-        self._paths = paths
+        self._paths, self._least_side = paths, max(2 * size, 256)
         if paths:
             self.check()
 
@@ -182,6 +184,10 @@ class _Photos(StoredSource):
     def record(self, index: int) -> Record:
         path = self._paths[index]
         return Record(path.name, File(str(path), files.read_bytes(path)))
+
+    def read(self, index: int) -> Triplet:
+        photo = super().read(index).image
+        return Triplet(photo.reduce(max(min(photo.size) // self._least_side, 1)))
 
 
 def _paints(rng: np.random.Generator, count: int) -> Float[np.ndarray, "count 3"]:

@@ -25,37 +25,35 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
     spec, name, split = _choose_split(cfg.dataset, data)
     title = Path(name).name  # A prepared set can be named by its path.
     is_papers = title in paper.SPLITS and split is not None
-    options = cfg.predict
-    if is_papers and options.tile is None:
-        options = dataclasses.replace(options, tile=0)
     make_folder(output)
-    catalog.locate(spec, data, size=0)  # Fails now, if it must, rather than after the model loads.
+    catalog.check(spec, data)  # Now, rather than after the model loads.
     features = fid.inception_features(cfg.fid_weights) if cfg.fid or cfg.fid_weights else None
 
     about: dict[str, Any]
     if cfg.predictions:
-        size = options.size or ModelConfig.size
-        source = catalog.locate(spec, data, size)()
+        size = cfg.predict.size or ModelConfig.size
+        source = catalog.open_source(spec, data, size)
         folder = PredictionFolder(location(cfg.predictions), source)
         methods: Sequence[Method] = [folder]
         outputs, about = folder.outputs, {"predictions": cfg.predictions}
     else:
         fixed = None if cfg.demo in ("random", "ground-truth", "built-in") else cfg.demo
-        settings = dataclasses.asdict(options)
-        predictor = Predictor.load(cfg.checkpoint, demo=fixed, demo_labels=cfg.labels, **settings)
+        options = dataclasses.asdict(cfg.predict)
+        predictor = Predictor.load(cfg.checkpoint, demo=fixed, demo_labels=cfg.labels, **options)
+        predictor = predictor.as_trained() if is_papers else predictor
         size, outputs = predictor.size, predictor.config.outputs
-        source = catalog.locate(spec, data, size)()
+        source = catalog.open_source(spec, data, size)
         methods = _trials(cfg, data, predictor, source, f"{name}:train" if split else None)
         about = {
             "checkpoint": cfg.checkpoint,
             "demo": cfg.demo,
             "given": predictor.config.given or None,
-            "options": settings | {"size": size},
+            "options": dataclasses.asdict(predictor.options) | {"size": size},
         }
     if source.labels.isdisjoint(outputs):
         raise InputError(f"{source.name} has no {outputs[0]} labels, and only those are predicted.")
 
-    official = OfficialProtocol(options.dilation, size) if cfg.protocol == "official" else None
+    official = OfficialProtocol(cfg.predict.dilation, size) if cfg.protocol == "official" else None
     trials, cases = _score(methods, source, Scorer(official, features))
     if hosts.index() == 0:
         about = {"dataset": source.name, "protocol": cfg.protocol, **about}
@@ -87,7 +85,7 @@ def _trials(
         return [from_predictor(predictor, FixedExamples(cfg.demo, predictor.demonstrations))]
     has_train = train and "train" in catalog.splits(catalog.split_spec(train)[0], data)
     specs = [train if has_train else None, cfg.fallback_demo]
-    own, fallback = (spec and catalog.locate(spec, data, predictor.size)() for spec in specs)
+    own, fallback = (spec and catalog.open_source(spec, data, predictor.size) for spec in specs)
     pools = [pool for pool in (own or source, fallback) if pool]
     shots = cfg.predict.shots or 1
     return [

@@ -92,7 +92,7 @@ class FileRun:
             for loss in losses:
                 tqdm.write(f"warning: {job.source} is {loss}.", sys.stderr)
             self._ledger.write({job.outputs[x]: files[x] for x in files}, job.source, stamp)
-            for output in job.superseded:  # It would pass for the other image's.
+            for output in job.superseded(files):  # It would pass for the other image's.
                 self._ledger.withdraw(output, job.source)
         except (OSError, ValueError) as error:
             raise InputError(f"The results of {job.source} cannot be written: {error}") from error

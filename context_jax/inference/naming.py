@@ -2,7 +2,7 @@
 
 import collections
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +17,11 @@ class Job(NamedTuple):
     name: Path  # Relative to the folder that the user named.
     outputs: dict[Label, Path]  # Relative to the output folder.
 
-    @property
-    def superseded(self) -> list[Path]:
-        """What its outputs were called before a namesake, such as a.png for a.jpg, joined it."""
+    def superseded(self, labels: Iterable[Label]) -> list[Path]:
+        """What these outputs were called before a namesake, such as a.png for a.jpg, joined it."""
         short = self.name.with_suffix(".png")
         names = short, self.name
-        return [x / short for x, path in self.outputs.items() if path.relative_to(x) not in names]
+        return [x / short for x in labels if self.outputs[x].relative_to(x) not in names]
 
 
 def plan_jobs(paths: Sequence[Path], output: Path, as_png: bool) -> list[Job]:

@@ -1,6 +1,7 @@
 """From an image of any size to its erased version and its stroke mask, at that size."""
 
 import collections
+import copy
 import dataclasses
 import itertools
 import math
@@ -70,7 +71,7 @@ class Predictor:
         memory_remedy: str = "Lower --batch-size, or if that is 1, --shots or --size.",
     ) -> None:
         """`weights` are already on the devices of `mesh`. Most callers want `load`."""
-        self.config, self._cfg, self._memory_remedy = weights.config, cfg, memory_remedy
+        self.config, self.options, self._memory_remedy = weights.config, cfg, memory_remedy
         self.size = cfg.panel_size(weights.config)
         self.demonstrations, self._panels = demonstrations, self._as_panels(demonstrations)
         tokens = 2 * (self.size // self.config.patch) ** 2 * max(len(demonstrations), 1)
@@ -99,6 +100,13 @@ class Predictor:
         mesh = sharding.local_mesh()
         return cls(place_on_devices(Weights(model, params), mesh), mesh, cfg, shown)
 
+    def as_trained(self) -> Self:
+        """Without a `tile`, this one squashes every image, unless the model has a pixel scale."""
+        twin = copy.copy(self)
+        if self.options.tile is None and not self.config.pixel_scale:
+            twin.options = dataclasses.replace(self.options, tile=0)
+        return twin
+
     def __call__(
         self, image: ImageLike | Iterable[ImageLike], region: ImageLike | None = None
     ) -> Any:
@@ -122,10 +130,11 @@ class Predictor:
         """Checks one image for `run`. `demonstrations` replace the predictor's own."""
         if self.config.given and given is None:
             raise InputError(f"A pilot model needs each image's {self.config.given} label.")
+        is_own = list(map(id, demonstrations)) in ([], list(map(id, self.demonstrations)))
         return Query(
             upright,
-            Tiling.choose(upright.size, self.config, self.size, self._cfg.tile),
-            self._as_panels(demonstrations) or self._panels,
+            Tiling.choose(upright.size, self.config, self.size, self.options.tile),
+            self._panels if is_own else self._as_panels(demonstrations),
             None if region is None else inputs.to_region(region, upright.size),
             given,
         )
@@ -149,7 +158,7 @@ class Predictor:
                 yield from (Prompt(query.demonstrations, x) for x in query.tiling.cut(seen.canvas))
 
         def stitched() -> Iterator[tuple[_Seen, Panels]]:
-            tiles = self._run_twice(prompts()) if self._cfg.double else self._runner(prompts())
+            tiles = self._run_twice(prompts()) if self.options.double else self._runner(prompts())
             for first in tiles:
                 seen = waiting.popleft()
                 yield seen, seen.query.tiling.stitch(itertools.chain([first], tiles))
@@ -189,7 +198,7 @@ class Predictor:
             if "erased" in outputs:
                 solved = solved._replace(erased=_to_image(outputs["erased"]))
             if "mask" in outputs:
-                text = outputs["mask"][..., 0] > 255 * self._cfg.threshold
+                text = outputs["mask"][..., 0] > 255 * self.options.threshold
                 solved = solved._replace(mask=_to_mask(text))
             return Prompt([solved], prompt.query)
 
@@ -201,14 +210,14 @@ class Predictor:
         if "mask" in outputs:
             level = Image.fromarray(outputs["mask"][..., 0])
             level = level.resize(image.size, Image.Resampling.BILINEAR)
-            text = np.asarray(level) > 255 * self._cfg.threshold
+            text = np.asarray(level) > 255 * self.options.threshold
         else:  # Compared as the model saw it, where the detail that it never saw cannot differ.
             changed = images.differs(np.asarray(seen.canvas.image), outputs["erased"])
             text = np.asarray(Image.fromarray(changed).resize(image.size, Image.Resampling.NEAREST))
         allowed = True if query.region is None else np.asarray(query.region)
         text = text & allowed
         if "erased" in outputs:
-            area = images.dilate(text, self._cfg.dilation, query.tiling.canvas) & allowed
+            area = images.dilate(text, self.options.dilation, query.tiling.canvas) & allowed
             fill = _to_image(outputs["erased"])
             fill = seen.field.undo(fill) if seen.field else fill
             fill = fill.resize(image.size, Image.Resampling.BILINEAR)

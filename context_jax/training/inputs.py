@@ -1,9 +1,10 @@
 """Opens and checks a run's data and starting weights, before anything is compiled."""
 
+import contextlib
 import dataclasses
 import logging
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from context_jax.config import Config, ModelConfig
 from context_jax.data import catalog
@@ -15,8 +16,6 @@ from context_jax.weights import sources as weight_sources
 from context_jax.weights.adapt import adapt
 
 _log = logging.getLogger(__name__)
-
-Found = TypeVar("Found")
 
 
 class Inputs(NamedTuple):
@@ -30,26 +29,26 @@ def open_inputs(cfg: Config, is_resuming: bool) -> Inputs:
     """Names everything that is missing at once, and only then starts the slow reading."""
     missing: list[str] = []
 
-    def locate(setting: str, find: Callable[..., Found], *arguments: object) -> Found | None:
+    @contextlib.contextmanager
+    def noting(setting: str) -> Iterator[None]:
         try:
-            return find(*arguments)
+            yield
         except InputError as error:
             missing.append(f"{setting}: {error}")
-            return None
 
     names, held_out = data_by_stage(cfg)[-1], catalog.validation_spec(cfg.data)
     settings = {name: "data.train" if name in cfg.data.train else "data.finetune" for name in names}
     if held_out:
         settings.setdefault(held_out, "data.validation")
-    openers = {
-        name: locate(setting, catalog.locate, name, cfg.data, cfg.model.size)
-        for name, setting in settings.items()
-    }
-    init = cfg.init and not is_resuming and locate("init", weight_sources.resolve, cfg.init)
+    for name, setting in settings.items():
+        with noting(setting):
+            catalog.check(name, cfg.data)
+    with noting("init"):
+        init = cfg.init and not is_resuming and weight_sources.resolve(cfg.init)
     if missing:
         raise InputError(missing[0] if len(missing) == 1 else f"Missing inputs:{listing(missing)}")
 
-    sources = {name: open_source() for name, open_source in openers.items() if open_source}
+    sources = {name: catalog.open_source(name, cfg.data, cfg.model.size) for name in settings}
     training = {name: sources[name] for name in names}
     model = _teachable(cfg.model, list(training.values()))
     if held_out:

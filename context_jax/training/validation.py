@@ -32,13 +32,10 @@ class Validation(NamedTuple):
 
 def validate(cfg: Config, mesh: Mesh, inputs: Inputs, params: Params, is_final: bool) -> Validation:
     """With no validation set, this only draws two training examples, and gives no scores."""
-    options = PredictConfig(
-        batch_size=cfg.batch_size // accumulation_steps(cfg, mesh) // mesh.size,
-        tile=None if cfg.model.pixel_scale else 0,  # As the model is trained.
-    )
+    options = PredictConfig(batch_size=cfg.batch_size // accumulation_steps(cfg, mesh) // mesh.size)
     if hosts.count() > 1:  # Each host scores its share alone, since their tiles differ in number.
         params, mesh = sharding.copy_to_each_host(params, mesh), sharding.local_mesh()
-    predictor = Predictor(Weights(cfg.model, params), mesh, options, (), MEMORY_REMEDY)
+    predictor = Predictor(Weights(cfg.model, params), mesh, options, (), MEMORY_REMEDY).as_trained()
     training = list(inputs.training.values())
     source, limit = inputs.validation, None if is_final else cfg.report.validation_examples
     if source is None:
