@@ -196,6 +196,9 @@ def test_export_refuses_what_would_change_the_model():
     assert export(with_alphas(0, 0)).keys() == export(golden_weights()).keys()
     with pytest.raises(InputError, match="learn_alphas=false"):
         export(with_alphas(0, 1e-6))
+    both = dataclasses.replace(with_alphas(0, 1).config, context_heads=2)
+    with pytest.raises(InputError, match=r"context_heads 2, where it has 8\n.*alphas"):
+        export(store.Weights(both, with_alphas(0, 1).params))
     for setting in ({"context_heads": 4}, {"tap_blocks": (4, 11, 17, 23)}, {"fusion": "linear"}):
         changed = dataclasses.replace(cfg, **setting)
         with pytest.raises(InputError, match="cannot describe a model with"):

@@ -140,17 +140,18 @@ def to_pytorch(weights: Weights) -> dict[str, np.ndarray]:
 def export(weights: Weights) -> dict[str, np.ndarray]:
     """The official layout, provided that the official code would compute the same model with it."""
     cfg, tensors = weights.config, to_pytorch(weights)
-    if np.any(alphas := weights.params.get("fuse", {}).get("alphas", 0)):
-        raise InputError(
-            f"The official model has no alphas, and these are not zero ({alphas[0]:.3g} and "
-            f"{alphas[1]:.3g}). To export a model, train it with --config.model.learn_alphas=false."
-        )
     official = _infer_config(tensors)
     settings = ["fusion", "given", "flat_field", "fuse_after", "taps", "ensemble_from"]
     settings += ["context_heads"] * (cfg.fusion == "aggregation")
-    if changed := [name for name in settings if getattr(cfg, name) != getattr(official, name)]:
-        found = ", ".join(f"{name} {getattr(cfg, name)!r}" for name in changed)
-        raise InputError(f"The official layout cannot describe a model with {found}.")
+    found = [
+        f"{name} {getattr(cfg, name)!r}, where it has {getattr(official, name)!r}"
+        for name in settings
+        if getattr(cfg, name) != getattr(official, name)
+    ]
+    if np.any(weights.params.get("fuse", {}).get("alphas", 0)):
+        found.append("alphas that are not zero; train with --config.model.learn_alphas=false")
+    if found:
+        raise InputError(f"The official layout cannot describe a model with:{listing(found)}")
     if cfg.fusion == "baseline" and cfg.outputs == LABELS and not tensors["type_token_cls"].any():
         del tensors["type_token_cls"]  # Painter has none.
     elif (cfg.outputs, cfg.pixel_scale) != (official.outputs, official.pixel_scale):
