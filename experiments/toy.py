@@ -18,7 +18,7 @@ def get_config() -> ConfigDict:
     config.data.augment.update(min_area=1.0, max_aspect=1.0, jitter=0.0)
 
     config.batch_size = 16
-    config.schedule.steps = 500
+    config.schedule.steps = 1500
     config.optimizer.update(kind="muon", learning_rate=3e-3, beta2=0.95, weight_decay=0.01)
     config.loss.update(beta=1.0, erased_weight=1.0)
     config.report.update(validate_every=0, checkpoint_every=0)
