@@ -9,8 +9,8 @@ import time
 import bucket
 import fsspec
 import pytest
-from runs import STEPS, finish, start, wait_for
 from support import ROOT, run_command, write_folder
+from toy_runs import STEPS, finish, start, wait_for
 
 from context_jax.training import lease
 

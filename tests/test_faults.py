@@ -10,8 +10,8 @@ import jax
 import numpy as np
 import psutil
 import pytest
-from runs import STEPS, final_state, finish, logged, saved, start, start_until, wait_for
 from support import random_params, tiny_config
+from toy_runs import STEPS, final_state, finish, logged, saved, start, start_until, wait_for
 
 from context_jax.files import absolute
 from context_jax.training.checkpoint import Checkpoints

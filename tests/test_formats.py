@@ -5,8 +5,8 @@ import shutil
 
 import numpy as np
 from PIL import Image
-from runs import DEMO, logged
 from support import ROOT, run_command, strokes
+from toy_runs import DEMO, logged
 
 from context_jax import Predictor
 from context_jax.config import DataConfig

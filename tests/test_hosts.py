@@ -4,8 +4,8 @@ import json
 import signal
 
 import pytest
-from runs import STEPS, finish, logged, saved, start, start_until, wait_for
 from support import tiny_config, write_folder
+from toy_runs import STEPS, finish, logged, saved, start, start_until, wait_for
 
 from context_jax import InputError, hosts
 from context_jax.options import HostsConfig

@@ -7,8 +7,8 @@ import signal
 import numpy as np
 import pytest
 from PIL import Image
-from runs import DEMO, RUN, STEPS, final_state, logged, saved, start_until
 from support import GOLDEN, ROOT, TINY, run_command, tiny_config, write_folder
+from toy_runs import DEMO, RUN, STEPS, final_state, logged, saved, start_until
 
 from context_jax import InputError
 from context_jax.training import loop
