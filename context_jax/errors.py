@@ -48,6 +48,7 @@ def _quiet_storage_errors() -> None:
     """Storage libraries print pages of traceback for a failure that we go on to explain."""
     for name in ("absl", "gcsfs"):
         logging.getLogger(name).addFilter(lambda record: not record.exc_info)
+    # These two come once for each array that was still being read or written.
+    logging.getLogger("asyncio").addFilter(lambda x: "never retrieved" not in x.getMessage())
     report = sys.unraisablehook
-    # Once for each array that was still being read or written.
     sys.unraisablehook = lambda x: str(x.exc_value) == "Event loop is closed" or report(x)

@@ -32,6 +32,16 @@ jaxtyping.install_import_hook(
 
 
 @pytest.fixture
+def quick_compiling():
+    """For tests of our own logic, whose time is nearly all the compiler's."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
 def ideal_model(monkeypatch):
     """Swaps the network for a rule: what is light in the query is text, and is erased to grey 60.
 

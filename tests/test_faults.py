@@ -4,6 +4,8 @@ import os
 import random
 import shutil
 import signal
+import subprocess
+import sys
 import time
 
 import jax
@@ -76,6 +78,21 @@ def test_a_full_disk_and_then_damage_never_cost_the_last_good_checkpoint(tmp_pat
     before = sorted(hopeless.rglob("*"))
     assert "no other that is whole" in finish(start(hopeless), status=1)[0]
     assert sorted(hopeless.rglob("*")) == before
+
+
+def test_writes_that_fail_beside_the_one_that_is_explained_print_nothing():
+    script = """
+import asyncio
+from context_jax.errors import InputError, run_command
+
+def main():
+    asyncio.new_event_loop().create_future().set_exception(ValueError("File too large"))
+    raise InputError("No room.")
+
+run_command(main)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stderr == "error: No room.\n"
 
 
 def test_a_diverging_run_stops_and_names_the_step_and_its_examples(tmp_path):

@@ -22,7 +22,7 @@ def test_a_format_1_checkpoint_predicts_what_it_did():
         assert np.ptp(expected) and np.abs(np.asarray(picture) - expected).max() <= 1
 
 
-def test_a_format_1_run_goes_on_from_its_weights_and_moments(tmp_path):
+def test_a_format_1_run_goes_on_from_its_weights_and_moments(quick_compiling, tmp_path):
     """The loss of the second step after resuming depends on Adam's saved moments."""
     run, recorded = (
         shutil.copytree(ONE / "run", tmp_path / "run"),

@@ -93,7 +93,7 @@ def test_aggregation_with_alphas_matches_its_definition():
         assert_close(got[sample, output, token], f + g + module.mlp(module.mlp_norm(g)), 1e-5)
 
 
-def test_alphas_start_at_zero_and_can_be_frozen_there():
+def test_alphas_start_at_zero_and_can_be_frozen_there(quick_compiling):
     cfg, params = golden_weights()
     assert "alphas" not in params["fuse"]
     learnable = dataclasses.replace(cfg, learn_alphas=True)
@@ -117,7 +117,7 @@ def test_a_sample_depends_on_neither_its_neighbours_nor_the_query_labels():
     assert not np.allclose(predict(model, changed)["mask"][1], before["mask"][1])
 
 
-def test_demonstrations_of_different_queries_are_kept_apart():
+def test_demonstrations_of_different_queries_are_kept_apart(quick_compiling):
     model, batch = tiny_model(), grids(4)
     batch[1, 16:], batch[3, 16:] = batch[0, 16:], batch[2, 16:]
     run = nnx.jit(type(model).predict)
@@ -136,7 +136,7 @@ def test_prediction_is_the_query_row_of_the_training_pass(monkeypatch, size):
 
 
 @pytest.mark.parametrize("label", ["erased", "mask"])
-def test_one_output_alone_is_the_same_as_with_both(label):
+def test_one_output_alone_is_the_same_as_with_both(quick_compiling, label):
     both, one = predict(tiny_model(), grids(1)), predict(tiny_model(outputs=(label,)), grids(1))
     assert list(one) == [label]
     assert_close(one[label], both[label], 1e-5)

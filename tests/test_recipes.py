@@ -3,12 +3,13 @@
 import json
 import shlex
 
-import jax
 import numpy as np
 import pytest
 from support import ROOT, TINY, call_main, random_params, tiny_config
 
 from context_jax.weights import store
+
+pytestmark = pytest.mark.usefixtures("quick_compiling")
 
 TOY = [*TINY, "--config.model.depth=4", "--config.model.heads=2", "--config.model.context_heads=2"]
 TOY += [
@@ -22,13 +23,6 @@ MANUAL = (ROOT / "docs" / "recipes.md").read_text().splitlines()
 RECIPES = [
     shlex.split(line)[3:] for line in MANUAL if line.startswith("python -m context_jax.train")
 ]
-
-
-@pytest.fixture(autouse=True)
-def quick_compiling():
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(autouse=True)

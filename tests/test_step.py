@@ -60,7 +60,9 @@ def gradients_on(data, fsdp, device_batch):
     [(8, 1, 2), (1, 8, 2), (2, 4, 2), (1, 1, 4), (2, 4, 1)],
     ids=["data", "fsdp", "mixed", "accumulated", "mixed and accumulated"],
 )
-def test_any_mesh_gives_the_one_device_loss_and_gradients(data, fsdp, device_batch):
+def test_any_mesh_gives_the_one_device_loss_and_gradients(
+    quick_compiling, data, fsdp, device_batch
+):
     gradients, terms = gradients_on(data, fsdp, device_batch)
     kernel = gradients["features"]["expand"]["kernel"]
     assert kernel.addressable_shards[0].data.size == kernel.size // fsdp
@@ -112,7 +114,7 @@ def test_loss_terms_match_their_definitions():
     assert all(term == 0 for term in terms.values())
 
 
-def test_the_optimiser_is_clipped_adamw_with_layer_decay():
+def test_the_optimiser_is_clipped_adamw_with_layer_decay(quick_compiling):
     cfg = tiny_config()
     settings = type(cfg.optimizer)(layer_decay=0.8)
     optimizer, params = make_optimizer(settings, cfg.model), random_params(cfg.model)

@@ -60,7 +60,7 @@ def test_a_run_and_its_interrupted_twin(tmp_path):
 
 
 @pytest.mark.parametrize("error", [InputError, MemoryError])
-def test_a_failed_validation_keeps_the_training(tmp_path, monkeypatch, error):
+def test_a_failed_validation_keeps_the_training(quick_compiling, tmp_path, monkeypatch, error):
     def fail(*_, **__):
         raise error("no room")
 
