@@ -59,6 +59,8 @@ class RandomExamples:
 
 @dataclasses.dataclass(frozen=True)
 class FixedExamples:
+    """The predictor's own demonstrations."""
+
     name: str
     examples: Sequence[Triplet]
 

@@ -13,7 +13,7 @@ from context_jax.data.masks import decode_mask
 from context_jax.data.records import File, label_orientation, open_picture
 from context_jax.data.source import Source, StoredSource
 from context_jax.errors import InputError, listing
-from context_jax.evaluation.demonstrations import Chooser
+from context_jax.evaluation.demonstrations import Chooser, FixedExamples
 from context_jax.files import read_bytes
 from context_jax.images import Triplet
 from context_jax.inference.predictor import Prediction, Predictor, Query
@@ -32,6 +32,7 @@ Method = Callable[[Source, Sequence[int]], Iterator[Outcome]]
 
 def from_predictor(predictor: Predictor, choose: Chooser) -> Method:
     given = predictor.config.given
+    is_own = isinstance(choose, FixedExamples)  # The predictor has their panels already.
 
     def method(source: Source, indices: Sequence[int]) -> Iterator[Outcome]:
         def load(index: int) -> tuple[Query, Outcome]:
@@ -39,7 +40,7 @@ def from_predictor(predictor: Predictor, choose: Chooser) -> Method:
             shown = choose(source, index, example)
             query = predictor.query(
                 source.original(index, example),
-                demonstrations=[triplet for _, triplet in shown],
+                demonstrations=() if is_own else [triplet for _, triplet in shown],
                 given=getattr(example, given) if given else None,
             )
             origins = [origin for origin, _ in shown]

@@ -130,11 +130,10 @@ class Predictor:
         """Checks one image for `run`. `demonstrations` replace the predictor's own."""
         if self.config.given and given is None:
             raise InputError(f"A pilot model needs each image's {self.config.given} label.")
-        is_own = list(map(id, demonstrations)) in ([], list(map(id, self.demonstrations)))
         return Query(
             upright,
             Tiling.choose(upright.size, self.config, self.size, self.options.tile),
-            self._panels if is_own else self._as_panels(demonstrations),
+            self._as_panels(demonstrations) or self._panels,
             None if region is None else inputs.to_region(region, upright.size),
             given,
         )
