@@ -1,5 +1,6 @@
 """The page: what it asks of the predictor, and the real thing in a headless browser."""
 
+import io
 import os
 import shutil
 import signal
@@ -83,6 +84,24 @@ def served(tmp_path):
         process.communicate(timeout=60)
 
 
+def paint_on_the_left(page):
+    """Paints until the stroke shows: the editor drops those made while it loads its picture."""
+    deadline = time.monotonic() + 120
+    while time.monotonic() < deadline:
+        page.locator("#editor").get_by_role("button", name="Brush", exact=True).click()
+        box = page.locator("#editor canvas").first.bounding_box()
+        x, y = box["x"] + box["width"] * 0.3, box["y"] + box["height"] * 0.3
+        page.mouse.move(x, y)
+        page.mouse.down()
+        page.mouse.move(x, y + 100)
+        page.mouse.up()
+        midway = page.screenshot(clip={"x": x, "y": y + 50, "width": 1, "height": 1})
+        red, _, blue = Image.open(io.BytesIO(midway)).convert("RGB").getpixel((0, 0))
+        if red > blue + 60:  # Yellow, on a grey picture.
+            return
+    pytest.fail("The paint never showed.")
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_the_page_in_a_browser(served, tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
@@ -112,13 +131,7 @@ def test_the_page_in_a_browser(served, tmp_path):
             return np.asarray(Image.open(event.value.path()))
 
         page.locator("#file input[type=file]").set_input_files(photo)
-        page.locator("#editor").get_by_role("button", name="Brush").click()
-        page.wait_for_timeout(2000)  # The canvas gives no sign that it has drawn the image.
-        box = page.locator("#editor canvas").first.bounding_box()
-        page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + box["height"] * 0.3)
-        page.mouse.down()
-        page.mouse.move(box["x"] + box["width"] * 0.4, box["y"] + box["height"] * 0.6, steps=5)
-        page.mouse.up()
+        paint_on_the_left(page)
         page.get_by_role("button", name="Erase", exact=True).last.click()
         erased, mask = download("erased"), download("mask")
         assert page.locator("#pair img").count() == 2 and page.locator("#mask img").is_visible()
