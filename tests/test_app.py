@@ -85,20 +85,21 @@ def served(tmp_path):
 
 
 def paint_on_the_left(page):
-    """Paints until the stroke shows: the editor drops those made while it loads its picture."""
-    deadline = time.monotonic() + 120
+    """Goes by the screen, since the editor drops strokes made before its grey picture is ready."""
+    editor, deadline = page.locator("#editor"), time.monotonic() + 120
     while time.monotonic() < deadline:
-        page.locator("#editor").get_by_role("button", name="Brush", exact=True).click()
-        box = page.locator("#editor canvas").first.bounding_box()
-        x, y = box["x"] + box["width"] * 0.3, box["y"] + box["height"] * 0.3
-        page.mouse.move(x, y)
-        page.mouse.down()
-        page.mouse.move(x, y + 100)
-        page.mouse.up()
-        midway = page.screenshot(clip={"x": x, "y": y + 50, "width": 1, "height": 1})
-        red, _, blue = Image.open(io.BytesIO(midway)).convert("RGB").getpixel((0, 0))
-        if red > blue + 60:  # Yellow, on a grey picture.
+        box = editor.locator("canvas").first.bounding_box()
+        x, y = box["x"] + box["width"] * 0.42, box["y"] + box["height"] * 0.3
+        spot = page.screenshot(clip={"x": x, "y": y + 50, "width": 1, "height": 1})
+        red, _, blue = Image.open(io.BytesIO(spot)).convert("RGB").getpixel((0, 0))
+        if red > blue + 60:
             return
+        if red < 128:
+            editor.get_by_role("button", name="Brush", exact=True).click()
+            page.mouse.move(x, y)
+            page.mouse.down()
+            page.mouse.move(x, y + 100)
+            page.mouse.up()
     pytest.fail("The paint never showed.")
 
 
@@ -134,11 +135,13 @@ def test_the_page_in_a_browser(served, tmp_path):
         paint_on_the_left(page)
         page.get_by_role("button", name="Erase", exact=True).last.click()
         erased, mask = download("erased"), download("mask")
-        assert page.locator("#pair img").count() == 2 and page.locator("#mask img").is_visible()
+        page.locator("#pair img").nth(1).wait_for(state="attached")
+        page.locator("#mask img").wait_for()
         if folder := os.environ.get("SCREENSHOTS"):
             page.screenshot(path=f"{folder}/page.png", full_page=True)
         changed = (erased != pixels).any(axis=-1)
-        assert mask.shape == (900, 1500) and changed[:, :750].any() and not changed[:, 750:].any()
+        assert mask.shape == (900, 1500) and changed[:, :750].any()
+        assert not changed[:, 750:].any()
 
         page.locator("#file").get_by_role("button", name="Clear").click()
         page.locator("#file input[type=file]").set_input_files(hostile)
