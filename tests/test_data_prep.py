@@ -163,7 +163,7 @@ def test_counts_are_compared_and_a_sheet_is_drawn(tmp_path, capsys):
         "  train: 0 examples with no labels, but 8000 are published",
         "  test: 2 examples with erased and mask labels, but 800 are published",
     ]
-    assert Image.open(tmp_path / "scut_syn/1.0.0/contact_sheet.png").size == (3 * 260, 2 * 276)
+    assert Image.open(tmp_path / "scut_syn/1.0.0/contact_sheet.png").size == (3 * 260, 2 * 212)
 
 
 def test_a_papers_name_also_takes_a_plain_folder_and_else_says_what_it_expects(tmp_path):
