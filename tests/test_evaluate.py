@@ -5,6 +5,7 @@ import json
 import shutil
 import socket
 import sys
+from unittest import mock
 
 import miniatures
 import numpy as np
@@ -21,6 +22,7 @@ from support import (
 )
 
 from context_jax import InputError
+from context_jax.inference import demonstrations
 from context_jax.weights import store
 
 TINY = f"--checkpoint={GOLDEN / 'context_tiny.safetensors'}"
@@ -112,6 +114,12 @@ def test_scoring_the_files_of_predict_gives_the_same_figures(evaluate, folder, t
     assert 0 < direct["fgiou"] < 100
     assert scores(from_files) == scores(direct)
     assert [scores(line) for line in lines] == [scores(line) for line in direct_lines]
+
+
+def test_fixed_demonstrations_are_prepared_once(ideal_model, evaluate, folder):
+    with mock.patch.object(demonstrations, "as_panels", wraps=demonstrations.as_panels) as spy:
+        result, _ = evaluate(folder, "--demo=built-in")
+    assert (result["images"], spy.call_count) == (5, 1)
 
 
 def test_batches_devices_and_hosts_change_no_score(evaluate, folder, tmp_path):
