@@ -1,5 +1,6 @@
 """Keeps the tests, and the commands they start, on the CPU and off the network."""
 
+import gc
 import os
 import tempfile
 
@@ -20,6 +21,9 @@ os.environ.update(
 _cache = tempfile.TemporaryDirectory()
 if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+
+# Tracing makes millions of objects, and by default Python looks for cycles after every 700.
+gc.set_threshold(50_000)
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

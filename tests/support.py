@@ -91,10 +91,15 @@ def random_params(cfg, seed=0):
     return jax.tree.map_with_path(draw, param_shapes(cfg))
 
 
+# Compiling is most of a toy run, and each of these halves it. JAX 0.11 has no such XLA flag.
+QUICK_COMPILING = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+if jax.__version_info__ < (0, 11):
+    QUICK_COMPILING["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+
+
 def start_command(module, *arguments, devices=1, cwd=ROOT, **options):
     """Starts `python -m context_jax.<module>` as a user would."""
-    # Compiling is most of a toy run, and this halves it.
-    quick = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} if module == "train" else {}
+    quick = QUICK_COMPILING if module == "train" else {}
     return subprocess.Popen(
         [sys.executable, "-m", f"context_jax.{module}", *map(str, arguments)],
         env=os.environ | quick | {"JAX_NUM_CPU_DEVICES": str(devices)},
