@@ -70,9 +70,10 @@ install() {
 # one starts another, so the user's flags are quoted once for the one and pass through the other.
 start() {
   # shellcheck disable=SC2016
-  local job='echo $$ >pid; .venv/bin/python -m context_jax.train "$@"; echo $? >status'
-  on all "cd context_jax && if [ ! -e pid ]; then echo $run >run; touch pid; nohup bash -c $(printf '%q ' \
-    "$job" train --stopped-status="$STOPPED" "${flags[@]}") </dev/null >train.log 2>&1 & fi"
+  local job='.venv/bin/python -m context_jax.train "$@"; echo $? >status'
+  on all "cd context_jax && if [ ! -e pid ]; then echo $run >run; nohup bash -c $(printf '%q ' \
+    "$job" train --stopped-status="$STOPPED" "${flags[@]}") </dev/null >train.log 2>&1 &
+    echo \$! >pid; fi"
 }
 
 # One of: new, other (flags), running, lost (the machine has restarted), or the exit status.
