@@ -68,15 +68,17 @@ def test_a_model_that_copies_the_mark_leaves_none_of_it(ideal_model, monkeypatch
 
 
 @pytest.fixture
-def served(tmp_path):
+def served(tmp_path, monkeypatch):
     pytest.importorskip("gradio")
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     process = start_command("app", f"--checkpoint={TINY}", f"--port={port}", cwd=tmp_path)
     try:
-        while not (sockets := psutil.Process(process.pid).net_connections()):
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.1)
+        # Gradio prints its address, checks the page within 3 s, and then prints one line more.
+        assert any(str(port) in line for line in process.stdout), process.stderr.read()
+        assert process.stdout.readline(), process.stderr.read()
+        sockets = psutil.Process(process.pid).net_connections()
         assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
         yield f"http://127.0.0.1:{port}"
     finally:
@@ -88,7 +90,8 @@ def paint_on_the_left(page):
     """Goes by the screen, since the editor drops strokes made before its grey picture is ready."""
     editor, deadline = page.locator("#editor"), time.monotonic() + 120
     while time.monotonic() < deadline:
-        box = editor.locator("canvas").first.bounding_box()
+        if not (box := editor.locator("canvas").first.bounding_box()):
+            continue
         x, y = box["x"] + box["width"] * 0.42, box["y"] + box["height"] * 0.3
         spot = page.screenshot(clip={"x": x, "y": y + 50, "width": 1, "height": 1})
         red, _, blue = Image.open(io.BytesIO(spot)).convert("RGB").getpixel((0, 0))
@@ -135,7 +138,7 @@ def test_the_page_in_a_browser(served, tmp_path):
         paint_on_the_left(page)
         page.get_by_role("button", name="Erase", exact=True).last.click()
         erased, mask = download("erased"), download("mask")
-        page.locator("#pair img").nth(1).wait_for(state="attached")
+        playwright.expect(page.locator("#pair img")).to_have_count(2, timeout=60_000)
         page.locator("#mask img").wait_for()
         if folder := os.environ.get("SCREENSHOTS"):
             page.screenshot(path=f"{folder}/page.png", full_page=True)

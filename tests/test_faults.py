@@ -1,5 +1,6 @@
 """Kills, full disks, damage and divergence, each against real processes."""
 
+import glob
 import os
 import random
 import shutil
@@ -23,6 +24,33 @@ from context_jax.weights.sources import load_weights
 KILLS = int(os.environ.get("KILLS", 2))  # `make soak` asks for more.
 
 
+def is_saving(workdir):
+    # Unlike pathlib's, this glob allows for a folder that is renamed as it looks.
+    return bool(glob.glob("checkpoints/*tmp*/params*", root_dir=workdir))
+
+
+def freeze_while_saving(process, workdir):
+    while True:
+        wait_for(lambda: is_saving(workdir), [process])
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)
+        if is_saving(workdir):
+            return
+        process.send_signal(signal.SIGCONT)
+
+
+def damage_values(item):
+    """A few changed bytes. Which of TensorStore's files holds what depends on timing."""
+
+    def values(path):  # What comes before an index that no restore reads, by its magic number.
+        return len(path.read_bytes().partition(b"\x0c\xdb\x20\xde")[0])
+
+    largest = max(item.glob("ocdbt.process_0/d/*"), key=values)
+    content = np.fromfile(largest, np.uint8)
+    content[values(largest) // 2 :][:4] ^= 1
+    content.tofile(largest)
+
+
 def test_a_run_that_is_killed_at_random_ends_as_one_that_is_not(tmp_path):
     often, rng = "--config.report.checkpoint_every=1", random.Random(KILLS)
     whole, twin = tmp_path / "whole", tmp_path / "twin"
@@ -33,7 +61,7 @@ def test_a_run_that_is_killed_at_random_ends_as_one_that_is_not(tmp_path):
         if kill % 2:
             time.sleep(rng.uniform(0, 0.2))
         else:
-            wait_for(lambda: any((twin / "checkpoints").glob("*tmp*/params*")), [process])
+            freeze_while_saving(process, twin)
         process.kill()
         finish([process], status=-signal.SIGKILL)
         interrupted_saves += any((twin / "checkpoints").glob("*tmp*"))
@@ -59,14 +87,7 @@ def test_a_full_disk_and_then_damage_never_cost_the_last_good_checkpoint(tmp_pat
     older, newest = saved(run)[-2:]
     assert load_weights(run).config.size == 16
 
-    # A few changed bytes, which no decoder notices.
-    files = (
-        path for path in (run / f"checkpoints/{newest}/optimizer").rglob("*") if path.is_file()
-    )
-    largest = max(files, key=lambda path: path.stat().st_size)
-    content = bytearray(largest.read_bytes())
-    content[len(content) // 2] ^= 1
-    largest.write_bytes(content)
+    damage_values(run / f"checkpoints/{newest}/optimizer")
     hopeless = shutil.copytree(run, tmp_path / "hopeless")
     (errors,) = finish(start(run))
     assert f"checkpoints/{newest}" in errors and f"going back to step {older}" in errors
