@@ -234,5 +234,6 @@ def test_wear_shades_image_and_erased_alike_and_leaves_the_mask(effect):
     row = augment.augment(Triplet(picture, picture, mask), cfg, model, np.random.default_rng(1))
     assert row.image == row.erased != picture and row.mask == mask
     if effect == "ghost":  # The dark bar on the left shows faintly on the right, and nowhere else.
+        assert np.ptp(np.asarray(row.image)[:, -1]) > 5  # Mottled, though the bar is even.
         assert (abs(np.asarray(row.image)[:, 27:] - 110.0) < 40).all()
         np.testing.assert_array_equal(np.asarray(row.image)[:, :16], pixels[:, :16])

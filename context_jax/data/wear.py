@@ -35,10 +35,14 @@ def wear(
 
 
 def _ghost(other: Image.Image, rng: np.random.Generator) -> Shade:
-    """Another part of the page, as ink that shows through from its back: mirrored, soft, faint."""
+    """Another part of the page, as ink that shows through from its back: mirrored and paler."""
     back = other.convert("L").transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    levels = np.asarray(back.filter(ImageFilter.GaussianBlur(rng.uniform(0.5, 2))), np.float32) + 1
-    return (levels / levels.max())[..., None] ** rng.uniform(0.1, 0.5)
+    # Often sharp, like ink from a facing page, so that blur alone does not give it away.
+    back = back.filter(ImageFilter.GaussianBlur(2 * rng.random() ** 2))
+    levels = np.asarray(back, np.float32) + 1
+    blots = int(rng.integers(3, max(other.width // 2, 4)))
+    mottle = np.exp(rng.uniform(0, 0.6) * _noise(other.width, (blots, blots), rng))
+    return (levels / levels.max())[..., None] ** np.minimum(rng.uniform(0.1, 0.6) * mottle, 0.8)
 
 
 def _stain(size: int, rng: np.random.Generator) -> Shade:
