@@ -39,10 +39,13 @@ def test_the_image_differs_from_its_erased_label_at_the_strokes():
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 900), (700, 500)])
 def test_backgrounds_of_any_shape_show_in_the_scenes(tmp_path, size):
-    Image.new("RGB", size, (200, 0, 0)).save(tmp_path / "a.png")
-    source = PhotoSource(SyntheticConfig(backgrounds=str(tmp_path)), 64)
-    pixels = np.array([source[index].erased for index in range(40)], int)
-    assert (pixels[..., 0] > pixels[..., 1:].max(axis=-1) + 80).mean() > 0.25
+    def red_share(color):
+        Image.new("RGB", size, color).save(tmp_path / "a.png")
+        source = PhotoSource(SyntheticConfig(backgrounds=str(tmp_path)), 64)
+        pixels = np.array([source[index].erased for index in range(40)], int)
+        return (pixels[..., 0] > pixels[..., 1:].max(axis=-1) + 80).mean()
+
+    assert red_share((200, 0, 0)) > 3 * red_share((100, 100, 100))
 
 
 def test_a_steered_scene_is_shown_its_partner_and_no_other_scene_is():

@@ -43,7 +43,7 @@ _ICONS = "".join(
         "\u2794\u27bf",
         "\u2b00\u2b59",
         "\U0001f300\U0001f4ff",
-        "\uf000\uf1ff",
+        "\uf000\uf6ff",
     )
 )
 _USEFUL = frozenset(map(ord, _ICONS + "".join(ALPHABETS.values())))

@@ -16,20 +16,24 @@ class Lens(NamedTuple):
 
     blur: float = 0.0
     motion: float = 0.0
+    zoom: float = 1.0  # By which the stored picture has been enlarged.
 
     @property
     def least_em(self) -> float:
-        return 7 + 5.5 * max(math.hypot(self.blur, self.motion / 3.5) - 0.45, 0)
+        return 7 + 5.5 * max(
+            math.hypot(self.blur, self.motion / 3.5, 0.9 * (self.zoom - 1)) - 0.45, 0
+        )
 
 
 def choose_lens(is_photograph: bool, dice: Dice) -> Lens:
+    zoom = dice.uniform(1.3, 2.4) if dice.chance(0.2) else 1
     if not is_photograph:
-        return Lens(dice.log_uniform(0.35, 1.3) if dice.chance(0.35) else 0)
+        return Lens(dice.log_uniform(0.35, 1.3) if dice.chance(0.3) else 0, 0, zoom)
     blur = dice.log_uniform(0.35, 2.3) if dice.chance(0.85) else 0
-    return Lens(blur, dice.uniform(2, 9) if dice.chance(0.15) else 0)
+    return Lens(blur, dice.uniform(2, 9) if dice.chance(0.15) else 0, zoom)
 
 
-def photograph(pictures: list[Pixels], lens: Lens, is_lit: bool, dice: Dice) -> list[Pixels]:
+def expose(pictures: list[Pixels], lens: Lens, is_lit: bool, dice: Dice) -> list[Pixels]:
     shape = pictures[0].shape
     pictures = [painting.blurred(x, lens.blur) for x in pictures]
     if lens.motion:
@@ -41,6 +45,14 @@ def photograph(pictures: list[Pixels], lens: Lens, is_lit: bool, dice: Dice) -> 
     if dice.chance(0.65 if is_lit else 0.1):
         grain = _grain(shape, dice)
         pictures = [cv2.addWeighted(x, 1, grain, 1, -128) for x in pictures]
+    return pictures
+
+
+def store(pictures: list[Pixels], lens: Lens, is_lit: bool, dice: Dice) -> list[Pixels]:
+    size = pictures[0].shape[1::-1]
+    if lens.zoom > 1:
+        stored = [round(extent / lens.zoom) for extent in size]
+        pictures = [cv2.resize(painting.blurred(x, 0.25 * lens.zoom), stored) for x in pictures]
     if dice.chance(0.25):  # Cameras and editors sharpen, which leaves a halo.
         amount, radius = dice.uniform(0.3, 1.3), dice.uniform(0.7, 1.8)
         pictures = [
@@ -52,6 +64,8 @@ def photograph(pictures: list[Pixels], lens: Lens, is_lit: bool, dice: Dice) -> 
     if dice.chance(0.75 if is_lit else 0.5):
         quality, offset = round(98 - 70 * dice.random() ** 1.5), dice.randrange(8)
         pictures = [_compressed(x, quality, offset) for x in pictures]
+    if lens.zoom > 1:
+        pictures = [cv2.resize(x, size, interpolation=cv2.INTER_CUBIC) for x in pictures]
     return pictures
 
 

@@ -12,14 +12,23 @@ from context_jax.data.scenes.grounds import Grounds
 from context_jax.data.scenes.typesetting import Cover, Library
 
 
-def draw(library: Library, grounds: Grounds, dice: Dice) -> Cover:
-    def icon() -> Cover:
-        if not library.icons:
-            return _outline(dice.randint(12, 80), dice)
-        path, _, symbols = dice.choice(library.icons)
-        cover = typesetting.glyph(path, dice.choice((16, 24, 64, 104)), dice.choice(symbols)).cover
-        return np.pad(cover, 1)
+def emblem(library: Library, dice: Dice) -> Cover:
+    """An icon, a logo or a bullet."""
+    kind = dice.random()
+    if kind < 0.2 or not library.icons:
+        return _outline(dice.randint(12, 80), dice)
+    if kind < 0.4:
+        return _motif(dice)
+    path, _, symbols = dice.choice(library.icons)
+    icon = typesetting.glyph(path, dice.choice((16, 24, 64, 104)), dice.choice(symbols)).cover
+    if kind < 0.8:
+        return np.pad(icon, 1)
+    icon = np.pad(icon, 1 + max(icon.shape) // 4)
+    badge = plate(icon.shape[1] - 2, icon.shape[0] - 2, dice, dice.choice((-1, -1, 2)))
+    return cv2.absdiff(badge, icon)
 
+
+def draw(library: Library, grounds: Grounds, dice: Dice) -> Cover:
     def stencil() -> Cover:
         side = dice.randint(24, 150)
         levels = cv2.cvtColor(grounds.photo(side, dice), cv2.COLOR_RGB2GRAY)
@@ -29,11 +38,11 @@ def draw(library: Library, grounds: Grounds, dice: Dice) -> Cover:
         return shape[: dice.randint(side // 4, side)]
 
     def row() -> Cover:
-        unit = icon() if dice.chance(0.3) else _outline(dice.randint(3, 26), dice)
+        unit = emblem(library, dice) if dice.chance(0.3) else _outline(dice.randint(3, 26), dice)
         return _repeated(unit[:64, :64], dice)
 
     makers: dict[Callable[[], Cover], float] = {
-        icon: 4,
+        lambda: emblem(library, dice): 5,
         stencil: 3,
         row: 4,
         lambda: _outline(dice.randint(12, 170), dice): 3,
@@ -56,7 +65,7 @@ def plate(width: int, height: int, dice: Dice, line: int = -1) -> Cover:
             cv2.LINE_AA,
         )
     else:
-        radius = int(min(width, height) * dice.uniform(0.05, 0.4)) if kind < 0.4 else 0
+        radius = int(min(width, height) * min(dice.uniform(0.05, 0.7), 0.48)) if kind < 0.45 else 0
         cover[1 + radius : -1 - radius, 1:-1] = cover[1:-1, 1 + radius : -1 - radius] = 255
     for x in (radius + 1, width - radius) if radius else ():
         for y in (radius + 1, height - radius):
@@ -83,6 +92,14 @@ def _outline(side: int, dice: Dice) -> Cover:
     if line < 0:
         return cv2.fillPoly(cover, [xy], 255, cv2.LINE_AA)
     return cv2.polylines(cover, [xy], True, 255, line, cv2.LINE_AA)
+
+
+def _motif(dice: Dice) -> Cover:
+    """Blots inside a disc, mirrored or turned about its middle, as in a crest or an ornament."""
+    field = painting.noise((64, 64), dice.log_uniform(5, 24), dice)
+    field = field + dice.choice((field[:, ::-1], field[:, ::-1], field[::-1, ::-1], field.T))
+    disc = cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 30, 255, -1, cv2.LINE_AA)
+    return np.minimum((500 * field + 128).clip(0, 255).astype(np.uint8), disc)
 
 
 def _repeated(unit: Cover, dice: Dice) -> Cover:

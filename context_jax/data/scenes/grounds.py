@@ -73,7 +73,7 @@ class Grounds:
 
     def _place(self, picture: Pixels, side: int, dice: Dice) -> painting.Homography:
         height, width = picture.shape[:2]
-        step = min(dice.log_uniform(0.5, 2.8), 1.2 * min(height, width) / side)
+        step = min(dice.log_uniform(0.45, 2.8), 1.4 * min(height, width) / side)
         turn = (
             dice.gauss(0, 0.12) * dice.chance(0.6)
             + dice.choice((0, 0, 0, 0, 1, 2, 3)) * math.pi / 2
@@ -81,8 +81,10 @@ class Grounds:
         cos, sin = step * math.cos(turn), step * math.sin(turn)
         half = step * side / 2
         x, y = (dice.uniform(half, extent - half) for extent in (width, height))
-        flip = dice.choice((1, -1))
-        centred = painting.moved(-flip * side / 2, -side / 2, flip)
+        stretch = dice.choice((1, -1)) * dice.log_uniform(0.75, 1.33)
+        slant = dice.gauss(0, 0.2) * dice.chance(0.4)
+        squash = np.array([[stretch, 0, 0], [slant, 1, 0], [0, 0, 1]])
+        centred = squash @ painting.moved(-side / 2, -side / 2)
         return np.array([[cos, -sin, x], [sin, cos, y], [0, 0, 1]]) @ centred
 
     def _read(self, path: Path) -> Pixels:

@@ -28,12 +28,13 @@ class Finish(NamedTuple):
     fade: Color | None = None  # What the ink turns to across the shape.
     wear: float = 0.0
     sheen: float = 0.0  # Of raised metal, which is light on one side and reflects unevenly.
+    drop: Color | None = None  # Of a shadow that an outline casts.
 
 
 def choose_finish(ground: tuple[float, ...], em: float, dice: Dice) -> Finish:
     ink = dice.against(ground, dice.choice((35, 55, 75, 95, 110)) + 10 * (em < 12))
     effects = ("", "outline", "hollow", "shadow", "relief", "glow")
-    (effect,) = dice.choices(effects, (40, 5, em > 24, 4, 4 * (em > 14), 2.5))
+    (effect,) = dice.choices(effects, (40, 7, em > 24, 4, 4 * (em > 14), 2.5))
     second = dice.against(ink, 70)
     if effect == "shadow" or (effect == "relief" and dice.chance(0.6)):
         second = dice.near([x * dice.uniform(0, 0.4) for x in ground[:1]] * 3, 5)  # type: ignore
@@ -41,17 +42,20 @@ def choose_finish(ground: tuple[float, ...], em: float, dice: Dice) -> Finish:
         second = dice.near(ink, 50)
     elif effect == "outline" and dice.chance(0.3):  # Then the outline alone sets it off.
         second, ink = ink, dice.against(ink, 90)
+    is_bold = em > 16 and effect in ("outline", "relief") and dice.chance(0.35)
+    fade = dice.near(ink, 40) if dice.chance(0.7) else dice.against(ground, 55)
     return Finish(
         ink,
         second,
         effect,
-        reach=dice.uniform(0.02, 0.09),
+        reach=dice.uniform(0.08, 0.17) if is_bold else dice.uniform(0.02, 0.09),
         direction=dice.gauss(1.0, 1.2),
         softness=dice.choice((0, 0.03, 0.07)),
-        opacity=dice.uniform(0.45, 0.95) if dice.chance(0.1) else 1.0,
-        fade=dice.near(ink, 40) if dice.chance(0.2) else None,
+        opacity=dice.uniform(0.35, 0.95) if dice.chance(0.1) else 1.0,
+        fade=fade if dice.chance(0.22) else None,
         sheen=dice.uniform(0.3, 1) if em > 14 and dice.chance(0.1) else 0.0,
         wear=dice.uniform(0.2, 0.8) if em > 18 and dice.chance(0.12) else 0.0,
+        drop=dice.color() if effect == "outline" and em > 16 and dice.chance(0.3) else None,
     )
 
 
@@ -106,6 +110,9 @@ def coats(
         scuffs = noise(cover.shape, dice.log_uniform(1.5, em / 3), dice).clip(0, 1.5) / 1.5
         face = (cover * (1 - finish.wear * scuffs)).astype(np.uint8)
     layers = [] if under is None else [(plain(cover.shape, finish.second), under)]
+    if finish.drop and under is not None:
+        cast = blurred(_shifted(under, 0.7 * across, 0.7 * down), finish.softness * em)
+        layers.insert(0, (plain(cover.shape, finish.drop), cast))
     layers.append((ink, face))
     return cover, [(paint, cv2.convertScaleAbs(x, alpha=finish.opacity)) for paint, x in layers]
 
@@ -135,7 +142,19 @@ def blurred(pixels: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(pixels, (2 * math.ceil(2 * sigma) + 1,) * 2, sigma) if sigma else pixels
 
 
+def wavered(cover: Cover, em: float, dice: Dice) -> Cover:
+    """As if written by hand, or printed on cloth."""
+    cover, amount = np.pad(cover, round(em / 5)), em * dice.uniform(0.02, 0.07)
+    rows, columns = (
+        place + amount * noise(cover.shape, em * dice.uniform(0.6, 1.5), dice)
+        for place in np.indices(cover.shape, np.float32, sparse=True)
+    )
+    return cv2.remap(cover, columns, rows, cv2.INTER_LINEAR)
+
+
 def _grown(cover: Cover, reach: float) -> Cover:
+    if reach > 4:  # Which is quicker than one wide disc.
+        return _grown(_grown(cover, 3), reach - 3)
     return cv2.dilate(
         cover, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * math.ceil(reach) + 1,) * 2)
     )

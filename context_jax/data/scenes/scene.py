@@ -12,39 +12,23 @@ from context_jax.data.scenes import camera, clutter, painting, typesetting
 from context_jax.data.scenes.chance import Dice, contrast
 from context_jax.data.scenes.grounds import Grounds
 from context_jax.data.scenes.painting import Finish, Homography, moved
-from context_jax.data.scenes.typesetting import Cover, Library, Setting
+from context_jax.data.scenes.styles import Style
+from context_jax.data.scenes.typesetting import Cover, Library
 from context_jax.images import TEXT, Triplet
 
-_WITHOUT_TEXT = 0.18
-_MOST_EM = 96  # Larger letters are left to the coarser scales of prediction.
-_TINY = (
-    0.12  # Of signs in a sharp scene: half the size that can be read, as a coarse scale sees it.
-)
+_WITHOUT_TEXT = 0.15
+_MOST_EM = 128  # Larger letters are left to the coarser scales of prediction.
+_TINY = 0.1  # Of signs in a sharp scene: half a legible size, as a coarse scale sees them.
+_FULL = 0.4  # Of a scene. With more taken, a sign would seldom find a place.
 _ATTEMPTS = 4  # At finding a free place for each sign.
-
-
-class Style(NamedTuple):
-    """A look that all the text of one kind shares, in both scenes of a steered pair."""
-
-    setting: Setting
-    finish: Finish
-    is_erased: bool
 
 
 class _Block(NamedTuple):
     cover: Cover
     place: Homography  # On its sign, whose units are about the scene's pixels.
     em: float
-    style: Style | None
-
-
-def two_styles(library: Library, dice: Dice) -> list[Style]:
-    """One to erase and one to keep. Their inks differ, and by chance all else does too."""
-    first = painting.choose_finish(dice.color(), 20, dice)
-    second = painting.choose_finish(dice.color(), 20, dice)
-    while math.dist(first.ink, second.ink) < 110:
-        second = second._replace(ink=dice.color(), fade=None)
-    return [Style(library.setting(dice), x, x is first) for x in (first, second)]
+    style: Style
+    is_text: bool = True
 
 
 class Scene:
@@ -66,14 +50,21 @@ class Scene:
             self._add_clutter()
         for _ in range(dice.choice((0, 0, 0, 1, 1, 3)) * crowd):
             self._add_inset()
-        signs = 6 if styles else dice.choice((1, 2, 3, 4, 6)) * (not dice.chance(_WITHOUT_TEXT))
+        signs = 4 if styles else dice.choice((1, 1, 2, 3, 5)) * (not dice.chance(_WITHOUT_TEXT))
+        overlays = []
         for number in range(signs * crowd):
-            self._add_sign(styles[number % len(styles)] if styles else None, number == 0)
+            style = styles[number % len(styles)] if styles else Style()
+            if style.is_overlay:
+                overlays += self._reserve(style) if number < 6 else []
+            elif cv2.countNonZero(self._taken) < _FULL * self._side**2:
+                self._add_sign(style, number == 0 and not styles)
         for _ in range(dice.choice((0, 0, 1, 2)) * crowd):
             self._add_clutter(may_hide_text=dice.chance(0.08))
-        pictures = camera.photograph(
-            [self._image, self._erased], self._lens, self._is_photograph, dice
-        )
+        shot = self._lens, self._is_photograph, dice
+        self._image, self._erased = camera.expose([self._image, self._erased], *shot)
+        for block in overlays:
+            self._write(block, moved(0, 0))
+        pictures = camera.store([self._image, self._erased], *shot)
         return Triplet._make(map(Image.fromarray, [*pictures, self._mask]))
 
     def _add_clutter(self, may_hide_text: bool = False) -> None:
@@ -104,16 +95,32 @@ class Scene:
         part = np.s_[: self._side, : self._side]
         self._paint_both(np.s_[top : top + height, left : left + width], picture[part], cover[part])
 
-    def _add_sign(self, style: Style | None, is_first: bool) -> None:
+    def _reserve(self, style: Style) -> list[_Block]:
+        """An overlay in its place, if there is one where it can be seen."""
+        assert style.em and style.finish
+        block = self._set_text(style.em, style)
+        size = painting.corners(block.cover.shape[::-1], block.place).max(axis=0)
+        if (free := self._free_pose(tuple(size), is_flat=True)) is None:
+            return []
+        pose, under = free
+        if (
+            not style.finish.effect
+            and contrast(style.finish.ink, cv2.mean(self._erased, under)) < 50
+        ):
+            return []
+        self._taken |= under
+        return [block._replace(place=pose @ block.place)]
+
+    def _add_sign(self, style: Style, is_first: bool) -> None:
         """Up to three blocks of text in one plane: on a board, or straight on what is there."""
         dice, least = self._dice, self._lens.least_em
         em = least * (_MOST_EM / least) ** dice.random() ** (1.0 if is_first else 1.8)
-        if style:
+        if style.finish:
             em = min(max(em, 14), 40)
         elif self._lens.least_em < 9 and dice.chance(_TINY):
             em = least = least * dice.uniform(0.55, 1)
         blocks, width, height = [], 0.0, 0.0
-        for _ in range(1 if style else dice.choice((1, 1, 2, 3))):
+        for _ in range(1 if style.finish else dice.choice((1, 1, 2, 3))):
             block = self._set_text(em, style)
             blocks.append(block._replace(place=moved(0, round(height)) @ block.place))
             right, bottom = painting.corners(block.cover.shape[::-1], block.place).max(axis=0)
@@ -122,28 +129,55 @@ class Scene:
             if height > self._side:
                 break
         height = blocks[-1].place[1, 2] + bottom
-        if (pose := self._free_pose((width, height))) is None:
+        if dice.chance(0.25):
+            blocks, width, height = self._with_emblem(blocks, width, height)
+        if (free := self._free_pose((width, height))) is None:
             return
-        outline = painting.corners((width, height), pose).round().astype(np.int32)
-        under = cv2.fillConvexPoly(np.zeros_like(self._taken), outline, 255)
+        pose, under = free
         ground, spread = (x[:, 0].tolist() for x in cv2.meanStdDev(self._erased, mask=under))
-        is_lost = style and contrast(style.finish.ink, ground) < 60
+        is_lost = style.finish and contrast(style.finish.ink, ground) < 60
         if is_lost or dice.chance(0.25 if max(spread) < 18 else 0.72):
             self._add_board((width, height), pose, blocks[0].em, style)
         self._taken = np.maximum(self._taken, cv2.dilate(under, np.ones((5, 5), np.uint8)))
-        for block in blocks:
-            self._write(block, pose)
+        finish = None
+        for block in blocks:  # The parts of a sign are often painted alike.
+            if finish and not style.finish and dice.chance(0.4):
+                block = block._replace(style=style._replace(finish=finish._replace(drop=None)))
+            finish = self._write(block, pose)
 
-    def _set_text(self, em: float, style: Style | None) -> _Block:
+    def _with_emblem(
+        self, blocks: list[_Block], width: float, height: float
+    ) -> tuple[list[_Block], float, float]:
+        """A logo, an icon or a rule beside the text, which is to stay. Also the new size."""
+        dice, em = self._dice, blocks[0].em
+        gap = em * dice.uniform(0.2, 0.9)
+        if dice.chance(0.2):
+            cover = np.pad(np.full((max(round(em / 14), 1), round(width)), 255, np.uint8), 1)
+            zoom, gap, is_beside = 1.0, gap / 4, False
+        else:
+            cover, is_beside = clutter.emblem(self._library, dice), dice.chance(0.75)
+            zoom = max(min(em * dice.log_uniform(0.8, 3), 110), 9) / max(cover.shape)
+            cover = painting.blurred(cover, 0.3 / zoom if zoom < 0.5 else 0)
+        sizes = np.array([[width, height], zoom * np.array(cover.shape[::-1])])
+        corners = (sizes.max(axis=0) - sizes) / 2
+        along, first = int(not is_beside), dice.chance(0.65)
+        corners[:, along] = (sizes[1, along] + gap, 0) if first else (0, sizes[0, along] + gap)
+        text, emblem = corners.round().tolist()
+        blocks = [block._replace(place=moved(*text) @ block.place) for block in blocks]
+        blocks.append(_Block(cover, moved(emblem[0], emblem[1], zoom, zoom), em, Style(), False))
+        width, height = (corners + sizes).max(axis=0)
+        return blocks, width, height
+
+    def _set_text(self, em: float, style: Style) -> _Block:
         dice, library = self._dice, self._library
-        setting = style.setting if style else library.setting(dice)
+        setting = style.setting or library.setting(dice)
         if setting.face.script != "latin":
             em = max(em, 1.3 * min(em, self._lens.least_em))
         ems = dice.log_uniform(1.8, max(min(1.2 * self._side / em, 24), 3.0))
-        ems = dice.choices((ems, 0.5, dice.uniform(1.8, 4)), (86, 2, 12))[0]
+        ems = dice.choices((ems, 0.5, dice.uniform(1.8, 4)), (82, 3, 15))[0]
         rows = (
             dice.choice((1, 1, 1, 2, 2, 3, 5, 9))
-            if em < 26 and not style
+            if em < 26 and not style.finish
             else dice.choice((1, 1, 2))
         )
         lines = [library.line(setting, ems * dice.uniform(0.65, 1), dice) for _ in range(rows)]
@@ -164,22 +198,26 @@ class Scene:
             if size > 9 and dice.chance(0.15):
                 cover = cv2.threshold(cover, 90, 255, cv2.THRESH_BINARY)[1]
             return _Block(cover, moved(0, 0), em, style)
+        if style.is_overlay:
+            return _Block(cover, moved(0, 0, em / size, em / size), em, style)
+        if em > 12 and dice.chance(0.07):
+            cover = painting.wavered(cover, size, dice)
         if size >= 20 and dice.chance(0.27):  # Heavier than the font; lit letters bloom far more.
             more = size // dice.choice((20, 20, 11))
             cover = cv2.dilate(np.pad(cover, more), np.ones((more + 1,) * 2, np.uint8))
-        if rows == 1 and cover.shape[1] > 3 * size and dice.chance(0.07):
-            cover = typesetting.bent(cover, cover.shape[1] * dice.uniform(-0.2, 0.2))
+        if rows == 1 and cover.shape[1] > 3 * size and dice.chance(0.09):
+            cover = typesetting.bent(cover, cover.shape[1] * dice.uniform(-0.28, 0.28))
         if em < 7:  # Or else shrinking it would skip strokes.
             cover = cv2.convertScaleAbs(painting.blurred(cover, 0.3 * size / em), alpha=1.3)
         stretch = dice.log_uniform(0.55 if em > 13 else 0.85, 1.35) if dice.chance(0.45) else 1
         return _Block(cover, moved(0, 0, stretch * em / size, em / size), em, style)
 
-    def _pose(self, size: tuple[float, float]) -> Homography:
+    def _pose(self, size: tuple[float, float], is_flat: bool = False) -> Homography:
         """Anywhere, and perhaps partly outside; in a photograph, turned and in perspective."""
         dice, (width, height) = self._dice, size
         spans = [sorted((0.25 * x, self._side - 0.25 * x)) for x in size]
         x, y = (dice.uniform(*span) for span in spans)
-        if dice.chance(0.15 if self._is_photograph else 0.88):
+        if dice.chance(0.15 if self._is_photograph and not is_flat else 0.88):
             return moved(round(x - width / 2), round(y - height / 2))
         (turn,) = dice.choices(
             (
@@ -192,7 +230,7 @@ class Scene:
         )
         cos, sin = math.cos(turn), math.sin(turn)
         tilt = np.eye(3)
-        if self._is_photograph and dice.chance(0.6):
+        if self._is_photograph and not is_flat and dice.chance(0.6):
             tilt[1, 0], tilt[0, 1] = dice.gauss(0, 0.2), dice.gauss(0, 0.08)
             tilt[2, :2] = [dice.uniform(-0.4, 0.4) / max(extent, 150) for extent in size]
         return (
@@ -201,20 +239,24 @@ class Scene:
             @ moved(-width / 2, -height / 2)
         )
 
-    def _free_pose(self, size: tuple[float, float]) -> Homography | None:
+    def _free_pose(
+        self, size: tuple[float, float], is_flat: bool = False
+    ) -> tuple[Homography, Cover] | None:
+        """With the part of the scene that it takes."""
         for _ in range(_ATTEMPTS):
-            outline = painting.corners(size, pose := self._pose(size)).round().astype(np.int32)
+            pose = self._pose(size, is_flat)
+            outline = painting.corners(size, pose).round().astype(np.int32)
             under = cv2.fillConvexPoly(np.zeros_like(self._taken), outline, 255)
             if cv2.countNonZero(under) and not cv2.countNonZero(np.minimum(under, self._taken)):
-                return pose
+                return pose, under
         return None
 
     def _add_board(
-        self, size: tuple[float, float], pose: Homography, em: float, style: Style | None
+        self, size: tuple[float, float], pose: Homography, em: float, style: Style
     ) -> None:
         dice = self._dice
-        color = dice.against(style.finish.ink, 70) if style else dice.color()
-        margin = min(em, 40) * dice.log_uniform(0.15, 2)
+        color = dice.against(style.finish.ink, 70) if style.finish else dice.color()
+        margin = min(em, 50) * dice.log_uniform(0.08, 2)
         pads = [round(margin * dice.log_uniform(0.7, 2.5)) + 1 for _ in range(4)]
         width, height = round(size[0]) + pads[0] + pads[2], round(size[1]) + pads[1] + pads[3]
         place, shape = pose @ moved(-pads[0], -pads[1]), dice.getrandbits(32)
@@ -228,21 +270,22 @@ class Scene:
             paint = self._grounds.surface(cover.shape, color if line < 0 else dice.color(), dice)
             self._paint_both(window, paint, cover & ~self._taken[window])
 
-    def _write(self, block: _Block, pose: Homography) -> None:
+    def _write(self, block: _Block, pose: Homography) -> Finish | None:
+        """Gives the finish that it took, if it can be seen."""
         dice, place = self._dice, pose @ block.place
         if not (
-            landed := painting.project(block.cover, place, self._side, round(block.em / 4) + 2)
+            landed := painting.project(block.cover, place, self._side, round(block.em / 3) + 2)
         ):
-            return
+            return None
         cover, window = landed
         if (darkest := int(cover.max())) < 90:
-            return
+            return None
         ground = cv2.mean(self._erased[window], cover)
-        finish = (
-            block.style.finish if block.style else painting.choose_finish(ground, block.em, dice)
-        )
+        finish = block.style.finish
+        if not finish or (not block.style.setting and contrast(finish.ink, ground) < 45):
+            finish = painting.choose_finish(ground, block.em, dice)
         strokes, layers = painting.coats(cover, finish, block.em, dice)
-        is_erased = block.style is None or block.style.is_erased
+        is_erased = block.is_text and block.style.is_erased
         for paint, layer in layers:
             if is_erased:
                 painting.blend(self._image[window], paint, layer)
@@ -250,6 +293,7 @@ class Scene:
                 self._paint_both(window, paint, layer)
         if is_erased:  # A hairline covers less than half of any pixel.
             self._mask[window][strokes > darkest * (0.33 if block.em < 20 else 0.42)] = TEXT
+        return finish
 
     def _paint_both(self, window: painting.Window, paint: painting.Pixels, cover: Cover) -> None:
         for picture in (self._image, self._erased):

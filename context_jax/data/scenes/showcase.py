@@ -45,5 +45,6 @@ def showcase(size: int, number: int) -> Triplet:
         painting.blend(image, painting.plain(cover.shape, ink), cover)
         mask[cover > 127] = TEXT
 
-    pictures = camera.photograph([image, erased], camera.Lens(blur=0.6), False, dice)
+    shot = camera.Lens(blur=0.6), False, dice
+    pictures = camera.store(camera.expose([image, erased], *shot), *shot)
     return images.resize(Triplet._make(map(Image.fromarray, [*pictures, mask])), (size, size))

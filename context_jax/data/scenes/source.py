@@ -5,7 +5,8 @@ from context_jax.config import LABELS, SyntheticConfig
 from context_jax.data import fonts
 from context_jax.data.scenes.chance import Dice
 from context_jax.data.scenes.grounds import Grounds
-from context_jax.data.scenes.scene import Scene, two_styles
+from context_jax.data.scenes.scene import Scene
+from context_jax.data.scenes.styles import two_styles
 from context_jax.data.scenes.typesetting import Library
 from context_jax.data.source import Source
 from context_jax.data.synthetic import listed

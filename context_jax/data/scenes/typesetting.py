@@ -19,7 +19,7 @@ from context_jax.errors import InputError
 
 Cover = UInt8[np.ndarray, "h w"]  # How much of each pixel the ink covers.
 
-_SHARES = {"latin": 76, "han": 7, "kana": 2.5, "devanagari": 3.5, "bengali": 2.5, "cyrillic": 2.5}
+_SHARES = {"latin": 76, "han": 8, "kana": 2.5, "devanagari": 4, "bengali": 3, "cyrillic": 2.5}
 _UNSPACED = ("han", "kana", "hangul")
 # Their letters join or stack, so whole words are shaped. These are the marks that they take.
 _JOINED = {
@@ -28,7 +28,7 @@ _JOINED = {
     "bengali": "\u09be\u09be\u09bf\u09c0\u09c1\u09c7\u09cb\u09cd",
     "thai": "\u0e31\u0e34\u0e35\u0e32\u0e38",
 }
-_JOINED_WORDS = 150  # For each script.
+_JOINED_WORDS = 200  # For each script.
 _SHORT_WORDS = "a I the of and to in for on at by is it no up we you all new our &"
 _NUMBERS = (
     "#",
@@ -44,7 +44,7 @@ _NUMBERS = (
     "#,###",
 )
 _STYLE_WORDS = {"bold": 1.8, "black": 1.5, "italic": 0.3, "obli": 0.3, "thin": 0.2, "light": 0.5}
-_SIZES = 11, 16, 24, 38, 64, 104  # Few, so that the cache of glyphs soon holds most.
+_SIZES = 11, 16, 24, 38, 64, 104, 144  # Few, so that the cache of glyphs soon holds most.
 
 
 class Face(NamedTuple):
@@ -91,7 +91,7 @@ class Library:
         """The glyphs of a line of about that length."""
         script, letters = setting.face.script, setting.face.letters
         if script in _UNSPACED:
-            return dice.choices(letters[:1200], k=max(round(ems), 1))
+            return dice.choices(letters[:700], k=max(round(ems), 1))
         if script in _JOINED:
             words = (_joined_word(script, dice.randrange(_JOINED_WORDS)) for _ in range(99))
             return [x for w in itertools.islice(words, math.ceil(ems / 2.6)) for x in (" ", w)][1:]
