@@ -18,7 +18,7 @@ LABELS: tuple[Label, ...] = ("erased", "mask")
 
 @dataclasses.dataclass(frozen=True)
 class SmallConfig(Section):
-    """The two U-Nets of the small network: a width and a number of blocks for each halving."""
+    """The U-Nets of the small network: a width and a number of blocks for each halving."""
 
     prefix = "model.small."
 
@@ -27,19 +27,24 @@ class SmallConfig(Section):
     finder_depths: tuple[int, ...] = (0, 1, 1, 1, 0)
     fill_widths: tuple[int, ...] = within((16, 32, 64, 64), 1)
     fill_depths: tuple[int, ...] = (0, 1, 1, 1)
+    scout_widths: tuple[int, ...] = within((), 1)  # Without a scout, the finder looks everywhere.
+    scout_depths: tuple[int, ...] = ()
     style_width: int = within(32, 1)
 
     def validate(self) -> None:
-        for part in ("finder", "fill"):
+        self.require(len(self.scout_widths) != 1, "scout_widths", "none, or two or more widths")
+        for part in ("finder", "fill", "scout"):
             levels = len(getattr(self, f"{part}_widths"))
-            self.require(4 <= levels <= 6, f"{part}_widths", "four to six widths")
+            self.require(
+                part == "scout" or 4 <= levels <= 6, f"{part}_widths", "four to six widths"
+            )
             fits = len(getattr(self, f"{part}_depths")) == levels
             self.require(fits, f"{part}_depths", f"as many as model.small.{part}_widths")
 
     @property
     def stride(self) -> int:
         """What the side of a picture must be a multiple of."""
-        return 2 ** max(len(self.finder_widths), len(self.fill_widths))
+        return 2 ** max(len(self.finder_widths), len(self.fill_widths), len(self.scout_widths) + 1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -236,6 +241,7 @@ class DataConfig(Section):
     self_prompt: float = within(0.2, 0, 1)
     hidden_share: float = within(0.85, 0.01, 1)
     hide_query: float = within(0.1, 0, 1)
+    echoes: int = within(1, 1)
     workers: int = 0
     cache_gb: float = 1.0
     labels: LabelFormat = LabelFormat()
@@ -255,6 +261,7 @@ class LossConfig(Section):
     pixel_weight: float = 1.0
     area_weight: float = 1.0
     coarse_weight: float = 1.0
+    scout_weight: float = 1.0
     beta: float = within(0.01, 1e-6)
 
 
@@ -325,6 +332,11 @@ class Config(Section):
     schedule: ScheduleConfig = ScheduleConfig()
     mesh: MeshConfig = MeshConfig()
     report: ReportConfig = ReportConfig()
+
+    @property
+    def new_examples(self) -> int:
+        """In each batch. The rest are echoes of earlier ones."""
+        return self.batch_size // self.data.echoes
 
 
 def default_config() -> ConfigDict:

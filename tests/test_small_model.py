@@ -29,6 +29,8 @@ CONFIG = str(ROOT / "configs" / "small.py")
 TOY = ["--config.model.size=32", "--config.model.patch=16", "--config.model.small.backbone="]
 TOY += [f"--config.model.small.{part}_widths=4,4,8,8" for part in ("finder", "fill")]
 TOY += [f"--config.model.small.{part}_depths=0,0,0,0" for part in ("finder", "fill")]
+TOY += ["--config.model.small.scout_widths=4,4", "--config.model.small.scout_depths=0,0"]
+TOY += ["--config.data.workers=0", "--config.data.echoes=1", "--config.model.dtype=float32"]
 TOY += ["--config.model.small.style_width=4", "--config.data.synthetic.held_out=2"]
 CFG = load_config(CONFIG, TOY)
 
@@ -103,7 +105,7 @@ def test_the_loss_is_the_same_however_a_batch_is_split_and_either_label_teaches(
     for name, whole in terms(batch).items():
         assert_close(sum(part[name] for part in parts), whole, 1e-5, name)
     taught = [{name for name, term in part.items() if term > 0} for part in parts[1:]]
-    assert taught == [{"area", "coarse", "erased"}, {"area", "coarse", "mask"}]
+    assert taught == [{"area", "coarse", "scout", label} for label in ("erased", "mask")]
 
 
 def test_a_run_learns_and_its_single_file_holds_it(tmp_path):

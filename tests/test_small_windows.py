@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from context_jax.inference.small import atlas
 from context_jax.inference.small.grain import add_grain
-from context_jax.inference.small.windows import cover
+from context_jax.inference.small.windows import cover, crops
 
 SIDE, MARGIN = 32, 6
 extents = st.integers(1, 130)
@@ -17,9 +17,8 @@ def test_each_wanted_pixel_has_one_owner_who_sees_around_it(height, width, share
     wanted = (np.random.default_rng(seed).random((height, width)) < share).astype(np.uint8)
     places = np.dstack(np.indices(wanted.shape)).astype(np.uint8)
     owners = np.zeros(wanted.shape, int)
-    for window in cover(wanted, SIDE, MARGIN):
+    for window in (crops if is_tight else cover)(wanted, SIDE, MARGIN):
         assert wanted[window.owned].any()
-        window = window.tightened(wanted, MARGIN) if is_tight else window
         shown = places[window.seen] if is_tight else window.cut(places)
         assert max(shown.shape) <= SIDE if is_tight else shown.shape == (SIDE, SIDE, 2)
         np.testing.assert_array_equal(window.own(shown), places[window.owned])
@@ -54,6 +53,13 @@ def test_grain_goes_on_into_a_hole_but_an_edge_beside_it_does_not():
         add_grain(picture, hole, hole)
         assert abs(picture[hole > 0].std() - deviation) < 1
         np.testing.assert_array_equal(picture[hole == 0], outside)
+
+
+def test_pixels_far_apart_cost_only_their_margins():
+    wanted = np.zeros((100, 100), np.uint8)
+    wanted[10, 10] = wanted[12, 28] = wanted[28, 20] = 1
+    shapes = [wanted[window.seen].shape for window in crops(wanted, SIDE, MARGIN)]
+    assert shapes == [(2 * MARGIN + 1,) * 2] * 3
 
 
 def test_small_crops_share_a_sheet():

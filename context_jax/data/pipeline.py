@@ -12,8 +12,9 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+import cv2
 import grain
 import numpy as np
 
@@ -28,6 +29,8 @@ from context_jax.flat_field import even_out
 from context_jax.images import IGNORED, Triplet
 
 Stages = Sequence[tuple[Sequence[Source], int]]  # The sources and the number of steps of each.
+
+_GROUP_PIXELS = 2**19
 
 
 class _ModelView(Source):
@@ -69,7 +72,7 @@ def examples(cfg: Config, stages: Stages) -> grain.MapDataset:
 def example_names(cfg: Config, stages: Stages, step: int) -> list[str]:
     """What the batch of `step`, counted from 0, is made from."""
     queries, names = _queries(cfg, stages), []
-    for position in range(step * cfg.batch_size, (step + 1) * cfg.batch_size):
+    for position in range(step * cfg.new_examples, (step + 1) * cfg.new_examples):
         source, index = queries[position]
         other, _ = _demonstration(cfg, position, source, index)
         shown = "itself" if other is None else source.example_name(other)
@@ -81,21 +84,29 @@ def batches(
     cfg: Config, examples: grain.MapDataset, first_step: int = 0, host: int = 0, hosts: int = 1
 ) -> grain.IterDataset:
     """One host's part of each batch, from `first_step` on."""
-    workers, local_batch = cfg.data.workers, cfg.batch_size // hosts
+    workers, local_batch = cfg.data.workers, cfg.new_examples // hosts
     # Pillow releases the GIL, so threads go a long way; processes are for when they do not.
     threads = 1 if workers else min(os.cpu_count() or 1, 32)
     options = grain.ReadOptions(threads, prefetch_buffer_size=2 * threads)
 
+    # Small examples leave a worker in groups, since each message costs as much as making one.
+    group = math.gcd(local_batch, max(_GROUP_PIXELS // cfg.model.size**2, 1)) if workers else 1
+
     def mine(index: int) -> Batch:
         step, place = divmod(index, local_batch)
-        return examples[step * cfg.batch_size + host * local_batch + place]
+        first = step * cfg.new_examples + host * local_batch + place
+        return _joined([examples[first + i] for i in range(group)], np.stack)
 
-    indices = grain.MapDataset.range(first_step * local_batch, len(examples) // hosts)
+    indices = grain.MapDataset.range(first_step * local_batch, len(examples) // hosts, group)
     stream = indices.map(mine).to_iter_dataset(options)
     if workers:
         processes = grain.MultiprocessingOptions(workers, per_worker_buffer_size=2)
         stream = stream.mp_prefetch(processes, worker_init_fn=_follow_the_trainer)
-    return stream.batch(local_batch)
+    return stream.batch(local_batch // group, batch_fn=_joined)
+
+
+def _joined(parts: Sequence[Batch], join: Callable[..., np.ndarray] = np.concatenate) -> Batch:
+    return Batch._make(map(join, zip(*parts, strict=True)))
 
 
 @contextlib.contextmanager
@@ -113,6 +124,7 @@ def explain_failures() -> Iterator[None]:
 
 def _follow_the_trainer(worker: int, workers: int) -> None:
     """A worker ends with the trainer, even a killed one, and not before."""
+    cv2.setNumThreads(0)  # The other cores have workers of their own.
 
     def exit_with_parent() -> None:
         if parent := multiprocessing.parent_process():
@@ -128,7 +140,7 @@ def _follow_the_trainer(worker: int, workers: int) -> None:
 def _queries(cfg: Config, stages: Stages) -> grain.MapDataset:
     return grain.MapDataset.concatenate(
         [
-            _mixture(sources, (cfg.seed, stage))[: steps * cfg.batch_size]
+            _mixture(sources, (cfg.seed, stage))[: steps * cfg.new_examples]
             for stage, (sources, steps) in enumerate(stages)
         ]
     )

@@ -17,7 +17,7 @@ from context_jax.config import Config
 from context_jax.data import pipeline
 from context_jax.data.batch import Batch
 from context_jax.errors import InputError, listing
-from context_jax.training import schedule
+from context_jax.training import echo, schedule
 from context_jax.training.checkpoint import Checkpoints
 from context_jax.training.inputs import Inputs
 from context_jax.training.logs import Logs
@@ -113,12 +113,13 @@ def take_steps(run: Run, state: TrainState) -> TrainState:
 
 def _batches(run: Run, data: pipeline.Stages, start: int) -> Generator[Batch, None, None]:
     """Global batches, put on the devices a little ahead of their steps."""
-    examples = pipeline.examples(run.cfg, data)
-    batches = pipeline.batches(run.cfg, examples, start, hosts.index(), hosts.count())
+    echoes = run.cfg.data.echoes
+    examples, first = pipeline.examples(run.cfg, data), echo.first_needed(start, echoes)
+    batches = pipeline.batches(run.cfg, examples, first, hosts.index(), hosts.count())
     batches = batches.map(functools.partial(sharding.global_batch, mesh=run.mesh))
     stream = iter(grain.experimental.ThreadPrefetchIterDataset(batches, prefetch_buffer_size=2))
     with contextlib.closing(stream), pipeline.explain_failures():
-        yield from stream
+        yield from echo.echoed(stream, start, echoes, run.mesh) if echoes > 1 else stream
 
 
 def _diverged(step: int, names: list[str]) -> InputError:

@@ -9,7 +9,7 @@ import einops
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Bool, Float, Shaped, UInt8
+from jaxtyping import Array, Bool, Float, UInt8
 
 from context_jax.data.batch import Batch
 from context_jax.model.small.backbone import Backbone
@@ -21,6 +21,7 @@ from context_jax.training.loss import Scalars
 _TOUCHED = 12  # Levels by which text must change a pixel for it to count as part of its area.
 _DICE_SLACK = 200  # Pixels. It keeps a row without text from being all or nothing.
 _DICE_WEIGHT = 0.25
+_MISS_WEIGHT = 3
 _TINY = 1e-6
 
 
@@ -32,7 +33,7 @@ def count_rows(batch: Batch) -> Scalars:
 
 
 def loss_terms(model: SmallConText, layers: Backbone, batch: Batch, counts: Scalars) -> Scalars:
-    """The unweighted "mask", "area", "coarse" and "erased" terms."""
+    """The unweighted "mask", "area", "coarse", "scout" and "erased" terms."""
     image, erased, mask = einops.rearrange(batch.grid, "b (r y) (s x) c -> s (b r) y x c", r=2, s=3)
     has_erased, has_mask = einops.rearrange(batch.scored, "b label r -> label (b r) 1 1 1")
     has_area = has_erased | has_mask
@@ -46,14 +47,19 @@ def loss_terms(model: SmallConText, layers: Backbone, batch: Batch, counts: Scal
     )
     context = context._replace(shares=context.shares * has_area[..., 0])
     chances = model.select(found, jax.tree.map(_other_row, context))
+    # Text that the demonstration leaves is still text, and only the finder knows where it is.
+    is_found = found.logits[..., 1:] > 0
+    is_not_kept = is_known & (area | ~is_found | (chances[..., 1:] > 0.5))
     terms = {
         "mask": _segmentation(chances[..., :1], strokes, is_known & has_mask) / counts["mask"],
         "area": _segmentation(chances[..., 1:], area, is_known) / counts["area"],
-        "coarse": sum(_coarse_error(x, area, is_known) for x in found.coarse) / counts["area"],
+        "coarse": sum(_coarse_error(x, area, is_not_kept) for x in found.coarse) / counts["area"],
     }
+    if model.scout:
+        errors = _scout_error(model.scout(image), area | is_found, is_known)
+        terms["scout"] = errors / counts["area"]
 
     # The demonstration's area adds holes where there is no text, and so more kinds of ground.
-    image, erased, area = (_middle(x, model.stride) for x in (image, erased, area))
     hole = dilate(area[1::2], 2) | dilate(area[::2], 4)
     errors = _fill_error(model.fill(image[1::2], hole), erased[1::2], hole)
     terms["erased"] = errors * has_erased[1::2, 0, 0, 0] / counts["erased"]
@@ -73,12 +79,6 @@ def dilate(area: Bool[Array, "b h w 1"], reach: int) -> Bool[Array, "b h w 1"]:
         shifted = neighbours(jax.lax.optimization_barrier(area), axis, reach)
         area = functools.reduce(jnp.logical_or, shifted)
     return area
-
-
-def _middle(x: Shaped[Array, "b h w c"], stride: int) -> Shaped[Array, "b _ _ c"]:
-    """The fill learns sooner than the finder, and so gets less than half as many pixels."""
-    spare = x.shape[1] // (3 * stride) * stride // 2
-    return x[:, spare : x.shape[1] - spare, spare : x.shape[2] - spare]
 
 
 def _other_row(x: Float[Array, "rows *shape"]) -> Float[Array, "rows *shape"]:
@@ -102,6 +102,17 @@ def _coarse_error(
     share, known = (shrink(1.0 * x, area.shape[1] // logits.shape[1]) for x in (area, is_known))
     errors = optax.sigmoid_binary_cross_entropy(logits, jnp.minimum(2 * share, 1))
     return (known * errors).mean(axis=(1, 2, 3)) / 2
+
+
+def _scout_error(
+    logits: Float[Array, "b y x 1"], area: Bool[Array, "b h w 1"], is_known: Bool[Array, "b h w 1"]
+) -> Float[Array, " b"]:
+    """A miss loses a word, while a false alarm costs only time."""
+    share, known = (shrink(1.0 * x, area.shape[1] // logits.shape[1]) for x in (area, is_known))
+    label = jnp.minimum(4 * share, 1)
+    errors = -_MISS_WEIGHT * label * jax.nn.log_sigmoid(logits)
+    errors -= (1 - label) * jax.nn.log_sigmoid(-logits)
+    return (known * errors).mean(axis=(1, 2, 3)) / _MISS_WEIGHT
 
 
 def _fill_error(

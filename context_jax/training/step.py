@@ -64,9 +64,10 @@ def init_state(cfg: Config, mesh: Mesh, pretrained: Params) -> TrainState:
 def accumulation_steps(cfg: Config, mesh: Mesh | AbstractMesh) -> int:
     """The fewest equal passes that keep each device within its batch."""
     devices = mesh.size
-    if cfg.batch_size % devices:
+    if cfg.batch_size % (devices * (echoes := cfg.data.echoes)):
+        times = f" times data.echoes ({echoes})" * (echoes > 1)
         raise InputError(
-            f"batch_size must be a multiple of the number of devices ({devices}), "
+            f"batch_size must be a multiple of the number of devices ({devices}){times}, "
             f"not {cfg.batch_size}."
         )
     share = cfg.batch_size // devices

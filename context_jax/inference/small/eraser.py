@@ -12,9 +12,9 @@ from context_jax.inference.query import Prediction, Query
 from context_jax.inference.small import scales, steering
 from context_jax.inference.small.grain import add_grain
 from context_jax.inference.small.inpainting import inpaint
-from context_jax.inference.small.planes import Pixels, above, grown, resized, without_islands
+from context_jax.inference.small.planes import Pixels, Text, above, grown, resized, without_islands
 from context_jax.inference.small.programs import Programs
-from context_jax.inference.small.verdict import Text, decide
+from context_jax.inference.small.verdict import decide
 from context_jax.model.small.context import Context
 from context_jax.options import PredictConfig
 from context_jax.streams import in_threads
@@ -70,4 +70,4 @@ class SmallEraser:
         text = text._replace(area=next((x for x in areas if not x.all()), text.strokes))
         if canvas == size:
             return text
-        return Text._make(above(resized(x, size), 127) for x in text)
+        return Text._make(above(x, 127) for x in text.resized(size))

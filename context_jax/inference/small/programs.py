@@ -24,7 +24,7 @@ from context_jax.model.small.context import Context, context_of
 from context_jax.streams import batches
 from context_jax.weights import Weights, backbone
 
-Chances = UInt8[np.ndarray, "h w 2"]  # Of a stroke and of the area of text, out of 255.
+Chances = UInt8[np.ndarray, "h w c"]  # Out of 255.
 
 
 class Programs:
@@ -40,7 +40,25 @@ class Programs:
         self._layers = jax.device_put(layers, NamedSharding(mesh, jax.P()))
         self._lock = threading.Lock()  # Or else each thread would compile for itself.
 
+    def scout(self, crops: Sequence[Pixels]) -> list[Chances]:
+        """The chance that `find` would see text at each pixel."""
+        if not self._weights.config.small.scout_widths:
+            return [np.full_like(crop[..., :1], 255) for crop in crops]
+        return self._packed(functools.partial(scout, *self._weights), crops)
+
     def find(self, crops: Sequence[Pixels], context: Context | None) -> list[Chances]:
+        """Of a stroke, and of the area of text."""
+        return self._packed(functools.partial(find, *self._weights, self._layers, context), crops)
+
+    def fill(self, squares: Iterable[tuple[Pixels, Plane]]) -> Iterator[Pixels]:
+        """Each is a picture and its hole. Each new size costs a compilation."""
+        return self._each(functools.partial(fill, *self._weights), squares)
+
+    def read(self, squares: Iterable[tuple[Pixels, Plane]]) -> Iterator[Context]:
+        """Each is a part of a demonstration, and its labelled text."""
+        return self._each(functools.partial(read, *self._weights, self._layers), squares)
+
+    def _packed(self, program: Callable[..., Array], crops: Sequence[Pixels]) -> list[Chances]:
         """No crop may be over `side` pixels on a side."""
 
         def draw(places: list[atlas.Place]) -> tuple[Pixels]:
@@ -50,18 +68,9 @@ class Programs:
             return (sheet,)
 
         sheets = atlas.pack([crop.shape for crop in crops], self.side)
-        program = functools.partial(find, *self._weights, self._layers, context)
         answers = zip(sheets, self._each(program, map(draw, sheets)), strict=True)
         found = {crop: answer[within] for places, answer in answers for crop, within in places}
         return [found[crop] for crop in range(len(crops))]
-
-    def fill(self, squares: Iterable[tuple[Pixels, Plane]]) -> Iterator[Pixels]:
-        """Each is a picture and its hole. Each new size costs a compilation."""
-        return self._each(functools.partial(fill, *self._weights), squares)
-
-    def read(self, squares: Iterable[tuple[Pixels, Plane]]) -> Iterator[Context]:
-        """Each is a part of a demonstration, and its labelled text."""
-        return self._each(functools.partial(read, *self._weights, self._layers), squares)
 
     def _each(self, program: Callable[..., Any], inputs: Iterable[tuple]) -> Iterator[Any]:
         """The devices work on each batch while this thread takes in the one before."""
@@ -76,6 +85,15 @@ class Programs:
         for (count, running), _ in itertools.pairwise(itertools.chain(started, [(0, None)])):
             answers = jax.device_get(running)
             yield from (jax.tree.map(operator.itemgetter(i), answers) for i in range(count))
+
+
+@compilation.traced_once
+def scout(
+    cfg: ModelConfig, params: Params, images: UInt8[Array, "b h w 3"]
+) -> UInt8[Array, "b h w 1"]:
+    hints = _to_bytes(255 * jax.nn.sigmoid(_bind(cfg, params).scout(images)))
+    cell = images.shape[1] // hints.shape[1]
+    return hints.repeat(cell, axis=1).repeat(cell, axis=2)
 
 
 @compilation.traced_once

@@ -1,39 +1,49 @@
 """Looks for text at every scale. The network knows letters of about 5 to 50 pixels."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
+from jaxtyping import UInt8
 
-from context_jax.inference.small.planes import Pixels, Plane, above, grown, resized
+from context_jax.inference.small.planes import Pixels, Plane, Text, above, grown, resized
 from context_jax.inference.small.programs import Chances, Programs
-from context_jax.inference.small.windows import cover
+from context_jax.inference.small.windows import crops
 from context_jax.model.small.context import Context
 
 _SURVEY_PIXELS = 1_000_000  # A larger picture is first searched at this size, or at half its own.
 _LEAST_SIDE = 40  # Down to this, so that letters of half the picture are seen at two scales.
 _MOST_ZOOM, _MOST_ENLARGED = 2.5, 12_000_000
 _MARGIN, _BORDER = 16, 8
+_SCOUT_MARGIN, _SCOUTED, _SPREAD = 8, 50, 4
 _HINT, _SHARP = 20, 230  # Chances, of the area and of a stroke.
 
 
-def look(programs: Programs, pixels: Pixels, context: Context | None) -> list[Chances]:
+def look(programs: Programs, pixels: Pixels, context: Context | None) -> list[Text]:
     """From fine to coarse, in steps of two. The first is at the picture's size, and none is larger.
 
     Each scale costs three times as much as all the coarser ones. So the finest are looked at only
     where the others leave a doubt.
     """
+
+    def find(pictures: Sequence[Pixels], wanted: Sequence[Plane]) -> list[Text]:
+        program = functools.partial(programs.find, context=context)
+        levels = _look_where(program, 2, pictures, wanted, programs.side, _MARGIN)
+        return list(map(Text._make, levels))
+
     size, count = pixels.shape[1::-1], math.prod(pixels.shape[:2])
     zoom = min(max(math.sqrt(_SURVEY_PIXELS / count), 0.5), 1)
     survey = pyramid(_zoomed(pixels, zoom))
     everywhere = [np.ones(x.shape[:2], np.uint8) for x in survey]
-    levels = _look_where(programs, survey, everywhere, context)
+    hints = _look_where(programs.scout, 1, survey, everywhere, programs.side, _SCOUT_MARGIN)
+    levels = find(survey, [grown(above(x[0], _SCOUTED), _SPREAD) for x in hints])
 
     while (zoom := 2 * zoom) <= 1 or (zoom <= _MOST_ZOOM and zoom**2 * count <= _MOST_ENLARGED):
         closer, unsure = _zoomed(pixels, zoom), _unsure(*levels[:2])
-        (found,) = _look_where(programs, [closer], [resized(unsure, closer.shape[1::-1])], context)
-        levels.insert(0, resized(found, size))
+        (found,) = find([closer], [resized(unsure, closer.shape[1::-1])])
+        levels.insert(0, found.resized(size))
     return levels
 
 
@@ -43,34 +53,35 @@ def pyramid(pixels: Pixels) -> list[Pixels]:
     return [pixels, *(pyramid(half) if min(half.shape[:2]) > _LEAST_SIDE else [half])]
 
 
-def _unsure(finest: Chances, coarser: Chances) -> Plane:
+def _unsure(finest: Text, coarser: Text) -> Plane:
     """Where there is a hint of text, unless its strokes are sharp and both scales see it."""
-    strokes, area = cv2.split(finest)
-    is_seconded = above(resized(cv2.extractChannel(coarser, 1), area.shape[::-1]), 127)
+    strokes, area = finest
+    is_seconded = above(resized(coarser.area, area.shape[::-1]), 127)
     return grown(above(area, _HINT) & ~grown(above(strokes, _SHARP) & is_seconded, 6), 2)
 
 
 def _zoomed(pixels: Pixels, zoom: float) -> Pixels:
     size = [math.ceil(zoom * extent) for extent in pixels.shape[1::-1]]
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC if zoom > 1 else cv2.INTER_AREA)
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC if zoom > 1 else cv2.INTER_LINEAR)
 
 
 def _look_where(
-    programs: Programs, pictures: Sequence[Pixels], wanted: Sequence[Plane], context: Context | None
-) -> list[Chances]:
-    """The chances are 0 away from what is wanted."""
+    program: Callable[[list[Pixels]], list[Chances]],
+    channels: int,
+    pictures: Sequence[Pixels],
+    wanted: Sequence[Plane],
+    side: int,
+    margin: int,
+) -> list[UInt8[np.ndarray, "channels h w"]]:
+    """The answers are 0 away from what is wanted."""
     # A border keeps text at a picture's edge apart from whatever is packed next to it.
     pictures, wanted = (
         [cv2.copyMakeBorder(x, *(_BORDER,) * 4, kind) for x in arrays]
         for arrays, kind in ((pictures, cv2.BORDER_REPLICATE), (wanted, cv2.BORDER_CONSTANT))
     )
-    windows = [
-        (i, window.tightened(plane, _MARGIN))
-        for i, plane in enumerate(wanted)
-        for window in cover(plane, programs.side, _MARGIN)
-    ]
-    answers = programs.find([pictures[i][window.seen] for i, window in windows], context)
-    levels = [np.zeros((*plane.shape, 2), np.uint8) for plane in wanted]
+    windows = [(i, x) for i, plane in enumerate(wanted) for x in crops(plane, side, margin)]
+    answers = program([pictures[i][window.seen] for i, window in windows])
+    levels = [np.zeros((channels, *plane.shape), np.uint8) for plane in wanted]
     for (i, window), answer in zip(windows, answers, strict=True):
-        levels[i][window.owned] = window.own(answer)
-    return [level[_BORDER:-_BORDER, _BORDER:-_BORDER] for level in levels]
+        np.moveaxis(levels[i], 0, -1)[window.owned] = window.own(answer)
+    return [level[:, _BORDER:-_BORDER, _BORDER:-_BORDER] for level in levels]

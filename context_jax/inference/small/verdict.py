@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 from jaxtyping import Float
 
-from context_jax.inference.small.planes import Plane, above, blend, grown, resized
-from context_jax.inference.small.programs import Chances
+from context_jax.inference.small.planes import Plane, Text, above, blend, grown, resized
 
 _AREA = 1.15  # The area's threshold is this power of the strokes', and so a little lower.
 # The evidence that a patch needs, at the usual threshold. A mistake costs more at a coarser scale
@@ -21,25 +19,21 @@ _FINE_BIAS = 1.5
 _CUBED = (255 * np.linspace(0, 1, 256) ** 3).round().astype(np.uint8)
 
 
-class Text(NamedTuple):
-    strokes: Plane
-    area: Plane  # It holds the strokes.
-
-
-def decide(levels: Sequence[Chances], threshold: float) -> Text:
+def decide(levels: Sequence[Text], threshold: float) -> Text:
     """`levels` run from fine to coarse."""
 
-    def vouched_for(i: int) -> Chances:
-        halvings = min(math.log2(levels[0].size / levels[i].size) / 2, _MOST_HALVINGS)
+    def vouched_for(i: int) -> Text:
+        halvings = min(math.log2(levels[0].area.size / levels[i].area.size) / 2, _MOST_HALVINGS)
         needed = 2 * threshold * _NEEDED + _PER_HALVING * halvings
         neighbours = [levels[j] for j in (i - 1, i + 1) if 0 <= j < len(levels)]
-        area = above(cv2.extractChannel(levels[i], 1), 255 * threshold**_AREA)
-        return cv2.copyTo(levels[i], _patches_of_text(area, levels[i], neighbours, needed))
+        area = above(levels[i].area, 255 * threshold**_AREA)
+        patches = _patches_of_text(area, levels[i], neighbours, needed)
+        return Text._make(plane & patches for plane in levels[i])
 
     merged = vouched_for(len(levels) - 1)
     for finer in map(vouched_for, reversed(range(len(levels) - 1))):
-        merged = _sharper(finer, resized(merged, finer.shape[1::-1]))
-    strokes, area = cv2.split(merged)
+        merged = _sharper(finer, merged.resized(finer.area.shape[::-1]))
+    strokes, area = merged
     strokes = above(strokes, 255 * threshold)
     return Text(strokes, above(area, 255 * threshold**_AREA) | _with_margin(strokes))
 
@@ -54,9 +48,7 @@ def _with_margin(strokes: Plane) -> Plane:
     return area
 
 
-def _patches_of_text(
-    area: Plane, level: Chances, neighbours: Sequence[Chances], needed: float
-) -> Plane:
+def _patches_of_text(area: Plane, level: Text, neighbours: Sequence[Text], needed: float) -> Plane:
     """A pattern may pass for text at one scale, but seldom has sharp strokes at the next."""
     count, patches = cv2.connectedComponents(grown(area, 1))
     members = patches[inside := area > 0]
@@ -65,22 +57,23 @@ def _patches_of_text(
     def means(values: Float[np.ndarray, " members"]) -> Float[np.ndarray, " count"]:
         return np.bincount(members, values, count) / sizes
 
-    evidence = 2 * means(level[..., 1][inside] / 255)
+    evidence = 2 * means(level.area[inside] / 255)
     for other in neighbours:
-        strokes = resized(cv2.extractChannel(other, 0), area.shape[::-1])[inside] / 255
+        strokes = resized(other.strokes, area.shape[::-1])[inside] / 255
         evidence += means(strokes**3) / (means(strokes) + 0.05)
     is_text = evidence > needed + _PER_TENFOLD * np.log10(sizes / _USUAL_PATCH).clip(-0.5, 1.5)
-    return grown((is_text * np.uint8(255))[patches], 1)
+    return grown((is_text * np.uint8(255)).take(patches), 1)
 
 
-def _sharper(fine: Chances, coarse: Chances) -> Chances:
+def _sharper(fine: Text, coarse: Text) -> Text:
     """Each part from the scale with the surer strokes: one too fine or too coarse is unsure."""
-    size = fine.shape[1::-1]
+    size = fine.area.shape[::-1]
 
-    def sureness(chances: Chances) -> Float[np.ndarray, "rows cols"]:
-        cubes = cv2.LUT(cv2.extractChannel(chances, 0), _CUBED)
+    def sureness(chances: Text) -> Float[np.ndarray, "rows cols"]:
+        cubes = cv2.LUT(chances.strokes, _CUBED)
         cells = resized(cubes, tuple(math.ceil(extent / 4) for extent in size))
         return cv2.GaussianBlur(cells + np.float32(0.05), (0, 0), 2) ** 2
 
     first, second = _FINE_BIAS**2 * sureness(fine), sureness(coarse)
-    return blend(coarse, fine, cv2.resize(first / (first + second), size))
+    share = cv2.resize(first / (first + second), size)
+    return Text._make(blend(*planes, share) for planes in zip(coarse, fine, strict=True))

@@ -1,5 +1,6 @@
 """Windows on the parts of a picture that matter, so that a network compiles for one shape."""
 
+import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -30,6 +31,12 @@ class Window(NamedTuple):
         )
         return Window((rows, columns), owned)
 
+    def moved(self, *offsets: int) -> "Window":
+        return Window._make(
+            tuple(slice(x.start + by, x.stop + by) for x, by in zip(box, offsets, strict=True))
+            for box in self
+        )
+
     def own(self, answer: UInt8[np.ndarray, "_ _ c"]) -> UInt8[np.ndarray, "h w c"]:
         rows, columns = (
             slice(owned.start - seen.start, owned.stop - seen.start)
@@ -46,6 +53,29 @@ def cover(wanted: Shaped[np.ndarray, "h w"], side: int, margin: int) -> list[Win
         for rows, own_rows in _spans(wanted.max(axis=1), side, margin)
         for columns, own_columns in _spans(wanted[own_rows].max(axis=0), side, margin)
     ]
+
+
+def crops(wanted: UInt8[np.ndarray, "h w"], side: int, margin: int) -> list[Window]:
+    """Like `cover`, but no squares: each is cut close around a group of wanted pixels."""
+    whole = slice(0, wanted.shape[0]), slice(0, wanted.shape[1])
+    return [
+        window.tightened(wanted[group], margin).moved(group[0].start, group[1].start)
+        for group in _groups(wanted, whole, margin)
+        for window in cover(wanted[group], side, margin)
+    ]
+
+
+def _groups(wanted: UInt8[np.ndarray, "h w"], box: Slices, margin: int) -> Iterator[Slices]:
+    """Cuts `box` across and down, again and again, at gaps that hold a margin for either side."""
+    part, runs = wanted[box], []
+    for axis, span in enumerate(box):
+        places = np.flatnonzero(part.max(axis=1 - axis)) + span.start
+        groups = np.split(places, np.flatnonzero(np.diff(places) > 2 * margin) + 1)
+        ends = [(int(x[0]) - margin, int(x[-1]) + 1 + margin) for x in groups if len(x)]
+        runs.append([slice(max(start, span.start), min(stop, span.stop)) for start, stop in ends])
+    boxes = list(itertools.product(*runs))
+    for each in boxes:
+        yield from [each] if len(boxes) == 1 else _groups(wanted, each, margin)
 
 
 def _spans(wanted: Shaped[np.ndarray, " n"], side: int, margin: int) -> Iterator[Slices]:

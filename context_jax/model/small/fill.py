@@ -9,7 +9,7 @@ from context_jax.config import ModelConfig
 from context_jax.model.small.resample import Map, enlarge, local_contrast, shrink
 from context_jax.model.small.unet import Conv, UNet, unfold
 
-_FAR = 1e4
+_FAR = 10_000
 
 
 class Fill(nnx.Module):
@@ -58,18 +58,13 @@ def _bridge(
     pixels: Map, hole: Bool[Array, "b y x 1"], axis: int
 ) -> tuple[Map, Float[Array, "b y x 1"]]:
     """The straight line between the known pixels on either side along `axis`, and its length."""
-    lines = jnp.moveaxis(jnp.concatenate([pixels, jnp.zeros(hole.shape)], axis=-1), axis, 0)
-    gaps = jnp.moveaxis(hole, axis, 0)
-
-    def carry_on(last: Array, line: tuple[Array, Array]) -> tuple[Array, Array]:
-        nearest = jnp.where(line[1], last + jnp.array([0, 0, 0, 1]), line[0])
-        return nearest, nearest
-
-    before, after = (
-        jax.lax.scan(carry_on, lines[end].at[..., 3].set(_FAR), (lines, gaps), reverse=end < 0)[1]
-        for end in (0, -1)
+    extent = hole.shape[axis]
+    place = jax.lax.broadcasted_iota(jnp.int32, hole.shape, axis)
+    before = jax.lax.cummax(jnp.where(hole, -1 - _FAR, place), axis)
+    after = jax.lax.cummin(jnp.where(hole, extent + _FAR, place), axis, reverse=True)
+    first, last = (
+        jnp.take_along_axis(pixels, x.clip(0, extent - 1), axis, mode="promise_in_bounds")
+        for x in (before, after)
     )
-    length = before[..., 3:] + after[..., 3:]
-    share = before[..., 3:] / jnp.maximum(length, 1)
-    bridged = before[..., :3] + share * (after[..., :3] - before[..., :3])
-    return jnp.moveaxis(bridged, 0, axis), jnp.moveaxis(jnp.minimum(length, 128), 0, axis)
+    length = after - before
+    return first + (place - before) / length.clip(1) * (last - first), 1.0 * length.clip(max=128)

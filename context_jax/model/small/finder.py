@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
@@ -13,6 +14,7 @@ from context_jax.model.small import backbone
 from context_jax.model.small.resample import blur, local_contrast, shrink
 from context_jax.model.small.unet import Conv, UNet, unfold, unit_rms
 
+PRIOR = np.float32(-2)  # Added to logits, since most pixels are not text.
 _EIGHTH, _SIXTEENTH = 2, 3  # Among the U-Net's levels.
 
 
@@ -43,10 +45,10 @@ class Finder(nnx.Module):
         detail, contrast = local_contrast(pixels)
         # Faint text then looks like any other, and the colour around it is still there.
         decoded = self.unet(detail / (contrast + 0.1) + (pixels - detail) / 2, added)
-        logits = unfold(self.text_head(decoded[0])) - 2  # Most pixels are not text.
+        logits = unfold(self.text_head(decoded[0])).astype(jnp.float32) + PRIOR
         coarse = zip(self.coarse_head, (decoded[_EIGHTH], decoded[_SIXTEENTH]), strict=True)
         styles = self._styles(pixels, logits, decoded[_SIXTEENTH])
-        return Found(logits, styles, tuple(head(unit_rms(x)) - 2 for head, x in coarse))
+        return Found(logits, styles, tuple(head(unit_rms(x)) + PRIOR for head, x in coarse))
 
     def _styles(
         self,
@@ -63,5 +65,5 @@ class Finder(nnx.Module):
             sums = blur(shrink(weighted, 2**_SIXTEENTH))
             colors.append(3 * sums[..., :3] / (sums[..., 3:] + 1e-4))
         described = self.describe(jnp.concatenate([unit_rms(deep), *colors], axis=-1))
-        styles = blur(self.style_head(jax.nn.relu(described)))
+        styles = blur(self.style_head(jax.nn.relu(described)).astype(jnp.float32))
         return unit_rms(styles) / styles.shape[-1] ** 0.5

@@ -9,13 +9,14 @@ from context_jax.model.small.aggregation import Aggregation
 from context_jax.model.small.context import Context
 from context_jax.model.small.fill import Fill
 from context_jax.model.small.finder import Finder, Found
+from context_jax.model.small.scout import Scout
 
 
 class SmallConText(nnx.Module):
     """Its outputs are chained: `fill` makes the erased image from the area that `select` gives."""
 
     def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
-        self.stride = cfg.small.stride
+        self.scout = Scout(cfg, rngs=rngs) if cfg.small.scout_widths else None
         self.find = Finder(cfg, rngs=rngs)
         self.aggregate = Aggregation()
         self.fill = Fill(cfg, rngs=rngs)

@@ -1,4 +1,4 @@
-"""A convolutional encoder, and a decoder with skips. The finder and the fill each have one."""
+"""A convolutional encoder, and a decoder with skips. Each part of the network has one."""
 
 from collections.abc import Sequence
 
@@ -25,9 +25,11 @@ class Conv(nnx.Module):
 
     def __call__(self, x: Map) -> Float[Array, "b y x out"]:
         if self.side == 1:
-            return products.matmul(x, self.kernel[...], self.dtype) + self.bias[...]
-        kernel = self.kernel[...].reshape(3, 3, x.shape[-1], -1)
-        return products.centred_conv(x, kernel, self.dtype) + self.bias[...]
+            y = products.matmul(x, self.kernel[...], self.dtype)
+        else:
+            kernel = self.kernel[...].reshape(3, 3, x.shape[-1], -1)
+            y = products.centred_conv(x, kernel, self.dtype)
+        return y + self.bias[...].astype(y.dtype)
 
 
 class Block(nnx.Module):
@@ -62,6 +64,9 @@ class UNet(nnx.Module):
         rngs: nnx.Rngs,
     ) -> None:
         self.stem = Conv(4 * inputs, widths[0], 3, dtype, 2.0, rngs=rngs)
+        self.refine = nnx.Sequential(
+            *(Block(widths[0], 1, dtype, rngs=rngs) for _ in range(depths[0]))
+        )
         self.levels = nnx.List(
             Level(*sizes, dtype, rngs=rngs)
             for sizes in zip(widths, widths[1:], depths[1:], strict=False)
@@ -78,12 +83,13 @@ class UNet(nnx.Module):
         for level in reversed(self.levels):
             decoded.append(level.decode(x))
             x = skips.pop() + unfold(level.up(decoded[-1]))
-        return [jax.nn.relu(x), *decoded[::-1]]
+        return [jax.nn.relu(self.refine(x)), *decoded[::-1]]
 
 
 def unit_rms(x: Map) -> Map:
     """Each position on its own, so that no result depends on the tile around it or on a batch."""
-    return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-3)
+    wide = x.astype(jnp.float32)
+    return (wide * jax.lax.rsqrt(jnp.mean(wide**2, axis=-1, keepdims=True) + 1e-3)).astype(x.dtype)
 
 
 def fold(x: Map) -> Float[Array, "b y//2 x//2 4*c"]:
