@@ -30,18 +30,27 @@ def main() -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m context_jax.evaluate", description=__doc__)
     add, method = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-    method("--checkpoint", help=CHECKPOINT_HELP)
-    method("--predictions", help="a folder with erased/, mask/ or both, from any method")
+    method("--checkpoint", action=flags.Once, help=CHECKPOINT_HELP)
+    method(
+        "--predictions",
+        action=flags.Once,
+        help="a folder with erased/, mask/ or both, from any method",
+    )
     add(
         "--dataset",
+        action=flags.Once,
         required=True,
         help="a prepared set, with or without :split; a folder with image/ and any of erased/, "
         "mask/ and boxes/; or a folder of pictures without text",
     )
-    add("--output", required=True, help="the folder for the report")
+    add("--output", action=flags.Once, required=True, help="the folder for the report")
     add("--root", help=f"where prepared sets are; default: {EvaluateConfig.root}")
     add("--protocol", help="honest (the default), or official, whose removal scores read the label")
-    add("--demo", help="random, ground-truth, built-in, or a folder; default: by the model")
+    add(
+        "--demo",
+        action=flags.Once,
+        help="random, ground-truth, built-in, or a folder; default: by the model",
+    )
     add("--fallback-demo", help="a data set to draw from when examples lack a label")
     add("--trials", type=int, help=f"with random demonstrations; default: {EvaluateConfig.trials}")
     add("--seed", type=int, help="of the first trial")

@@ -1,5 +1,6 @@
 """Finds, reads and writes the user's files."""
 
+import collections
 import contextlib
 import hashlib
 import os
@@ -55,23 +56,24 @@ def make_folder(path: Any) -> None:
 def list_files(folder: Path, with_sidecars: bool = False) -> list[Path]:
     """Every file below `folder`, in order, less hidden files, system clutter and text sidecars."""
 
-    def walk(directory: Path, above: frozenset[Path]) -> list[Path]:
-        if (real := directory.resolve()) in above:  # A link back up the tree.
-            return []
-        files = []
-        for path in sorted(directory.iterdir()):
-            if path.name.startswith(".") or path.name.lower() in _CLUTTER:
-                continue
-            if path.is_dir():
-                files += walk(path, above | {real})
-            elif with_sidecars or path.suffix.lower() not in _SIDECARS:
-                files.append(path)
-        return files
-
+    files, seen = [], set()
+    # Links wait their turn, so that a folder is listed once, under its own name if it has one here.
+    waiting = collections.deque([folder])
     try:
-        return walk(folder, frozenset())
+        while waiting:
+            if (real := (directory := waiting.popleft()).resolve()) in seen:
+                continue
+            seen.add(real)
+            for path in sorted(directory.iterdir()):
+                if path.name.startswith(".") or path.name.lower() in _CLUTTER:
+                    continue
+                if path.is_dir():
+                    (waiting.append if path.is_symlink() else waiting.appendleft)(path)
+                elif with_sidecars or path.suffix.lower() not in _SIDECARS:
+                    files.append(path)
     except OSError as error:
         raise InputError(f"{error.filename} cannot be listed: {error.strerror}.") from error
+    return sorted(files)
 
 
 def cache_folder() -> Path:
@@ -79,15 +81,28 @@ def cache_folder() -> Path:
 
 
 def read_bytes(path: Path) -> bytes:
-    try:
+    with _reading(path):
         return path.read_bytes()
+
+
+def refuse_stream(path: str | os.PathLike[str]) -> None:
+    """Opening a pipe would wait for ever, and a device may never end."""
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise InputError(f"{path} is a pipe or a device. Save its content to a file first.")
+
+
+@contextlib.contextmanager
+def _reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    refuse_stream(path)
+    try:
+        yield
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from error
 
 
 def write_file(path: Any, content: str | bytes) -> None:
     """Replaces a file in one go, here or in a bucket."""
-    content = content.encode() if isinstance(content, str) else content
+    content = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     safely = contextlib.nullcontext(path) if is_url(path) else replacing(Path(path))
     with writing(path), safely as target:
         target.write_bytes(content)
@@ -101,12 +116,10 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         raise InputError(f"{path} cannot be written: {error.strerror or error}.") from error
 
 
-def file_stamp(path: os.PathLike[str]) -> str:
-    """Text that changes when a file is replaced or edited."""
-    if is_url(path):
-        return f"{path} {location(path).stat().mtime}"
-    status = os.stat(path)
-    return f"{os.path.basename(path)} {status.st_size} {status.st_mtime_ns}"
+def digest(path: Any) -> str:
+    """Of a file's content. Its size and time can stay the same through an edit."""
+    with _reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextlib.contextmanager

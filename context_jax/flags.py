@@ -22,6 +22,15 @@ _PREFIX = "--config."
 Settings = TypeVar("Settings", bound=Section)
 
 
+class Once(argparse.Action):
+    """For a flag that names a file. By default, argparse would drop all but the last in silence."""
+
+    def __call__(self, parser: Any, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if getattr(namespace, self.dest) is not self.default:
+            parser.error(f"{flag} takes one value, and was given more than once")
+        setattr(namespace, self.dest, value)
+
+
 def load_config(path: str, overrides: Sequence[str] = ()) -> Config:
     """Runs a config file's `get_config()`, applies the flags in `overrides` and checks it all."""
     config = _run(_find(Path(path)))
@@ -75,8 +84,13 @@ def add_predict_flags(parser: argparse.ArgumentParser) -> None:
 def add_load_flags(parser: argparse.ArgumentParser) -> None:
     """All that `Predictor.load` takes."""
     add = parser.add_argument
-    add("--checkpoint", default=DEFAULT_CHECKPOINT, help=CHECKPOINT_HELP)
-    add("--demo", type=local_path, help="a folder of labelled examples; default: all text goes")
+    add("--checkpoint", action=Once, default=DEFAULT_CHECKPOINT, help=CHECKPOINT_HELP)
+    add(
+        "--demo",
+        action=Once,
+        type=local_path,
+        help="a folder of labelled examples; default: all text goes",
+    )
     add_predict_flags(parser)
     add_label_flags(parser, "masks of --demo")
 

@@ -2,9 +2,11 @@
 
 import argparse
 import sys
+from typing import Any
 
 from context_jax import flags
 from context_jax.errors import run_command
+from context_jax.files import digest, list_files
 
 # The options that a result does not depend on. For --demo, its files count instead.
 _NO_EFFECT = dict.fromkeys(["batch_size", "demo"])
@@ -14,10 +16,14 @@ def main() -> None:
     args = _parser().parse_args()
     options = flags.load_options(args)
 
-    from context_jax.files import file_stamp, list_files
-    from context_jax.inference.naming import plan_jobs
+    from context_jax.inference.naming import plan_jobs, protect_inputs
 
     jobs = plan_jobs(args.paths, args.output, as_png=args.format == "png")
+    shown, regions = (
+        list_files(path) if path and path.is_dir() else [path] * bool(path)
+        for path in (args.demo, args.region)
+    )
+    protect_inputs(jobs, args.output, [*(job.source for job in jobs), *shown, *regions])
 
     from context_jax import compilation
     from context_jax.inference.file_run import FileRun
@@ -29,20 +35,38 @@ def main() -> None:
         compilation.use_cache()
         checkpoint = resolve(args.checkpoint)
         predictor = Predictor.load(checkpoint, **options)
-        files = [checkpoint, *(list_files(args.demo) if args.demo else ())]
-        settings = [*map(file_stamp, files), options | _NO_EFFECT, args.format]
+        files = [(x.relative_to(args.demo), digest(x)) for x in shown]
+        settings = [_checkpoint_stamp(checkpoint), files, options | _NO_EFFECT, args.format]
         run.run(predictor, jobs, repr(settings))
     print(f"{args.output}: {run.summary()}.")
     sys.exit(1 if run.failed else 0)
+
+
+def _checkpoint_stamp(path: Any) -> object:
+    if not path.is_dir():
+        return digest(path)
+    # Orbax keeps the numbers themselves in d/, under random names that its manifests list.
+    return sorted((x.name, _checkpoint_stamp(x)) for x in path.iterdir() if x.name != "d")
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m context_jax.predict", description=__doc__)
     add, path = parser.add_argument, flags.local_path
     add("paths", nargs="+", type=path, metavar="PATH", help="image files and folder trees")
-    add("--output", required=True, type=path, help="the folder for erased/ and mask/")
+    add(
+        "--output",
+        required=True,
+        action=flags.Once,
+        type=path,
+        help="the folder for erased/ and mask/",
+    )
     add("--format", choices=["same", "png"], default="same", help="of the erased images")
-    add("--region", type=path, help="a mask, or a folder of masks, white where erasing is allowed")
+    add(
+        "--region",
+        type=path,
+        action=flags.Once,
+        help="a mask, or a folder of masks, white where erasing is allowed",
+    )
     add("--overwrite", action="store_true", help="replace whatever is in the way of a result")
     flags.add_load_flags(parser)
     return parser

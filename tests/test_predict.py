@@ -53,7 +53,7 @@ def tree(folder):
     return sorted(
         str(p.relative_to(folder))
         for p in folder.rglob("*")
-        if p.is_file() and p.name != ".made-from.jsonl"
+        if p.is_file() and not p.name.startswith(".made-from.")
     )
 
 

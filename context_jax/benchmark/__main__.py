@@ -2,7 +2,7 @@
 
 from context_jax.errors import run_command
 from context_jax.files import location
-from context_jax.flags import config_parser, load_config, local_path
+from context_jax.flags import Once, config_parser, load_config, local_path
 from context_jax.options import DEFAULT_CHECKPOINT
 
 _PARTS = {
@@ -32,7 +32,7 @@ def main() -> None:
     add("--data", help="a data set on which to time the input pipeline")
     add("--output", type=location, help="a JSON file for the results")
     add = parser.add_argument_group("the part files").add_argument
-    add("--checkpoint", default=DEFAULT_CHECKPOINT, help="default: %(default)s")
+    add("--checkpoint", action=Once, default=DEFAULT_CHECKPOINT, help="default: %(default)s")
     add("--pictures", type=local_path, help="a folder of yours; default: made-up ones")
     add(
         "--peer-output",

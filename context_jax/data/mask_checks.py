@@ -6,7 +6,14 @@ from jaxtyping import Float, Int, UInt8
 from PIL import Image
 
 from context_jax.config import LabelFormat, parse_levels
-from context_jax.data.masks import FAINT, MOST_CLASSES, as_picture, decode_mask, stored_values
+from context_jax.data.masks import (
+    FAINT,
+    MOST_CLASSES,
+    as_picture,
+    decode_mask,
+    looks_inverted,
+    stored_values,
+)
 from context_jax.errors import InputError
 from context_jax.images import TEXT
 
@@ -30,9 +37,7 @@ def check_mask(file: Image.Image, labels: LabelFormat, name: str) -> None:
             "--config.data.labels.ignore."
         )
     text = np.asarray(decode_mask(file, labels)) == TEXT
-    border = np.concatenate([text[0], text[-1], text[:, 0], text[:, -1]])
-    # A bold letter can fill most of a close-up, but not most of its border as well.
-    if text.mean() > 0.5 and (border.mean() > 0.5 or text.mean() > 0.75):
+    if looks_inverted(text):
         other = "black" if labels.text == "white" else "white"
         raise InputError(
             f"{name} looks inverted: {text.mean():.0%} of it would be text. If the text is "

@@ -28,6 +28,43 @@ def decode_mask(file: Image.Image, labels: LabelFormat) -> Image.Image:
     return grey.point([TEXT * ((level > threshold) == is_white) for level in range(256)])
 
 
+def decode_region(file: Image.Image) -> Image.Image:
+    """As a mask of white text; or the hole that was rubbed out of a photograph or of black."""
+    if file.has_transparency_data:
+        rgba = np.asarray(file.convert("RGBA"))
+        is_clear = rgba[..., 3] <= rgba[..., 3].max() // 2
+        if is_clear.any() and border_share(is_clear) < 0.5:
+            rest = rgba[~is_clear, :3]
+            if rest.max() < FAINT or not Image.fromarray(rest[None]).getcolors(MOST_CLASSES):
+                return Image.fromarray(is_clear * np.uint8(TEXT))
+    return decode_mask(file, LabelFormat())
+
+
+def decode_chances(file: Image.Image) -> Image.Image:
+    """As a mask of white text; but a map of probabilities is cut at a half, however faint it is."""
+    if file.mode == "F" or file.mode.startswith("I"):
+        values = np.asarray(file)
+        if file.mode != "F" and len(np.unique(values)) <= 2:
+            return decode_mask(file, LabelFormat())
+        whole = next((x for x in (1, 255) if values.max() <= x), 65535)
+        whole = 65535 if file.mode.startswith("I;16") else whole
+        half = 0 if values.min() < -0.5 else whole / 2  # Logits have no bounds.
+    elif (picture := as_picture(file)).getcolors(2):
+        return decode_mask(file, LabelFormat())
+    else:
+        values, half = np.atleast_3d(picture).max(axis=-1), 127.5
+    return Image.fromarray((values > half) * np.uint8(TEXT))
+
+
+def looks_inverted(text: Bool[np.ndarray, "h w"]) -> bool:
+    """A bold letter can fill most of a close-up, but not most of its border as well."""
+    return bool(text.mean() > 0.5 and (border_share(text) > 0.5 or text.mean() > 0.75))
+
+
+def border_share(area: Bool[np.ndarray, "h w"]) -> float:
+    return float(np.concatenate([area[0], area[-1], area[:, 0], area[:, -1]]).mean())
+
+
 def _among(values: Int[np.ndarray, "h w"], levels: range) -> Bool[np.ndarray, "h w"]:
     return (values >= levels[0]) & (values <= levels[-1])
 

@@ -1,15 +1,18 @@
 """What is being scored: a predictor, or the files that any method wrote."""
 
+import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image
+import numpy as np
+from PIL import Image, ImageOps
 
 from context_jax import images
 from context_jax.config import LABELS, Label, LabelFormat
 from context_jax.data.folder import find_files, loose_files
-from context_jax.data.masks import decode_mask
+from context_jax.data.masks import decode_chances, looks_inverted
 from context_jax.data.records import File, Word, label_orientation, open_picture
 from context_jax.data.source import Source, StoredSource
 from context_jax.errors import InputError, listing
@@ -20,6 +23,8 @@ from context_jax.images import Triplet
 from context_jax.inference.predictor import Predictor
 from context_jax.inference.query import Prediction, Query
 from context_jax.streams import in_threads, with_results
+
+_SAMPLE = 16  # Masks by which a folder's polarity is judged.
 
 
 class Outcome(NamedTuple):
@@ -76,6 +81,13 @@ class PredictionFolder:
         missing = [f"{x}/{name}" for name in names for x in needed if name not in files[x]]
         if missing:
             raise InputError(f"{folder} lacks {len(missing)} predictions:{listing(missing)}")
+        # Judged for the whole folder, or a method's worst failures would be turned into successes.
+        masks = list(files.get("mask", {}).values())
+        sample = masks[:: max(len(masks) // _SAMPLE, 1)]
+        votes = [looks_inverted(np.asarray(decode_chances(_open_mask(x))) > 0) for x in sample]
+        self._is_inverted = sum(votes) > len(votes) / 2
+        if self._is_inverted:
+            logging.getLogger(__name__).info("The masks in %s have black text on white.", folder)
 
     def __call__(self, source: Source, indices: Sequence[int]) -> Iterator[Outcome]:
         def load(index: int) -> Outcome:
@@ -84,22 +96,39 @@ class PredictionFolder:
             image = None
             if isinstance(source, StoredSource):
                 image = open_picture(source.record(index).image)
-            erased, mask = (self._read(label, name, image) for label in LABELS)
-            words = upright_words(source, index)
-            return Outcome(name, source[index], Prediction(erased, mask), words=words)
+            example, words = source[index], upright_words(source, index)
+            prediction = Prediction._make(self._read(label, name, image) for label in LABELS)
+            for label, picture in zip(LABELS, prediction, strict=True):
+                if picture:
+                    _check_proportions(picture, self._files[label][name], example)
+            return Outcome(name, example, prediction, words=words)
 
         return in_threads(load, indices)
 
     def _read(self, label: Label, name: str, image: Image.Image | None) -> Image.Image | None:
         if (path := self._files.get(label, {}).get(name)) is None:
             return None
-        file = File(str(path), read_bytes(path))
-        stored = open_picture(file) if label == "erased" else images.open_image(file.content, path)
-        picture = stored
-        if label == "mask":  # A map of probabilities is cut at a half, however faint it is.
-            is_soft = stored.mode == "L" and not stored.getcolors(2)
-            picture = decode_mask(stored, LabelFormat("128-255" if is_soft else "white"))
+        if label == "erased":
+            picture = stored = open_picture(File(str(path), read_bytes(path)))
+        else:
+            picture = decode_chances(stored := _open_mask(path))
+            picture = ImageOps.invert(picture) if self._is_inverted else picture
         turn = images.orientation(stored)
         if image:  # Some methods ignore EXIF, which shows in the proportions of what they write.
-            turn = label_orientation(stored, file.name, image, LabelFormat(orientation="upright"))
+            turn = label_orientation(stored, str(path), image, LabelFormat(orientation="upright"))
         return images.turn_upright(picture, turn)
+
+
+def _open_mask(path: Path) -> Image.Image:
+    return images.open_image(read_bytes(path), path)
+
+
+def _check_proportions(picture: Image.Image, path: Path, example: Triplet) -> None:
+    """Scaling is undone, as is rounding to 32 pixels. A crop or a padding cannot be."""
+    slack = min(16 / min(picture.size) + 16 / max(picture.size), 0.1)
+    aspects = (like.width / like.height for like in example if like)
+    if not any(math.isclose(picture.width / picture.height, x, rel_tol=slack) for x in aspects):
+        raise InputError(
+            f"{path} is {picture.width}x{picture.height}, but its image is {example.image.width}x"
+            f"{example.image.height}. Undo its cropping, padding or squashing before it is scored."
+        )

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from context_jax import progress
 from context_jax.errors import InputError
-from context_jax.files import file_stamp, make_folder
+from context_jax.files import digest, make_folder, refuse_stream
 from context_jax.inference import photo
 from context_jax.inference.ledger import Ledger
 from context_jax.inference.naming import Job
@@ -50,6 +50,7 @@ class FileRun:
 
         def check(job: Job) -> tuple[Job, int]:
             self._region_of(job)
+            refuse_stream(job.source)
             return job, photo.check_header(job.source)
 
         sound = list(self._attempt_each(check, jobs))
@@ -62,7 +63,7 @@ class FileRun:
 
         def load(job: Job) -> _Loaded | None:
             region = self._region_of(job)
-            inputs = [settings, *(file_stamp(path) for path in (job.source, region) if path)]
+            inputs = [settings, *(digest(path) for path in (job.source, region) if path)]
             stamp = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
             outputs = [job.outputs[label] for label in predictor.config.outputs]
             if all([self._ledger.is_current(output, job.source, stamp) for output in outputs]):

@@ -10,8 +10,7 @@ import numpy as np
 from PIL import Image
 
 from context_jax import images, modes
-from context_jax.config import LabelFormat
-from context_jax.data.masks import decode_mask
+from context_jax.data.masks import decode_region
 from context_jax.errors import InputError
 from context_jax.inference.photo import Photo
 
@@ -39,13 +38,16 @@ def to_upright(item: ImageLike) -> Image.Image:
 def to_region(item: ImageLike, size: tuple[int, int]) -> Image.Image:
     """A 1-bit image, from a mask in any of the forms that training reads."""
     region = _to_image(item)
+    name = item if isinstance(item, str | os.PathLike) else "given"
     if region.size != size:
-        name = item if isinstance(item, str | os.PathLike) else "given"
         raise InputError(
             f"The region {name} is {region.width}x{region.height} but its image, upright, is "
             f"{size[0]}x{size[1]}."
         )
-    return decode_mask(region, LabelFormat()).convert("1")
+    allowed = decode_region(region).convert("1")
+    if not allowed.getbbox():
+        raise InputError(f"The region {name} is empty. Paint it white where text may be erased.")
+    return allowed
 
 
 def _to_image(item: ImageLike) -> Image.Image:

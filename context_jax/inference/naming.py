@@ -58,6 +58,25 @@ def plan_jobs(paths: Sequence[Path], output: Path, as_png: bool) -> list[Job]:
     ]
 
 
+def protect_inputs(jobs: Sequence[Job], output: Path, inputs: Iterable[Path]) -> None:
+    """Refuses a run that would replace a file that it reads, whatever that is called."""
+
+    def identity(path: Path, follow: bool) -> tuple[int, int] | None:
+        try:
+            status = os.stat(path, follow_symlinks=follow)
+        except OSError:
+            return None
+        return status.st_dev, status.st_ino
+
+    read = {identity(path, follow): path for path in inputs for follow in (True, False)}
+    for job in jobs:
+        for name in (*job.outputs.values(), *job.superseded(LABELS)):
+            if (key := identity(output / name, follow=False)) and key in read:
+                raise InputError(
+                    f"{read[key]} is where a result would go. Choose another --output."
+                )
+
+
 def _png_names(names: Sequence[Path]) -> list[Path]:
     """a.jpg gives a.png; or a.jpg.png, where a.png would be shared."""
     longer = [name.with_name(f"{name.name}.png") for name in names]
