@@ -4,17 +4,12 @@ So the step number is all the state there is: a run resumes at any step, with an
 and workers, and sees the same examples.
 """
 
-import contextlib
 import functools
 import logging
 import math
-import multiprocessing
 import os
-import signal
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
-import cv2
 import grain
 import numpy as np
 
@@ -24,7 +19,7 @@ from context_jax.data.augment import augment
 from context_jax.data.batch import Batch
 from context_jax.data.hiding import hide
 from context_jax.data.source import Source
-from context_jax.errors import InputError
+from context_jax.data.workers import InWorkers
 from context_jax.flat_field import even_out
 from context_jax.images import IGNORED, Triplet
 
@@ -85,9 +80,6 @@ def batches(
 ) -> grain.IterDataset:
     """One host's part of each batch, from `first_step` on."""
     workers, local_batch = cfg.data.workers, cfg.new_examples // hosts
-    # Pillow releases the GIL, so threads go a long way; processes are for when they do not.
-    threads = 1 if workers else min(os.cpu_count() or 1, 32)
-    options = grain.ReadOptions(threads, prefetch_buffer_size=2 * threads)
 
     # Small examples leave a worker in groups, since each message costs as much as making one.
     group = math.gcd(local_batch, max(_GROUP_PIXELS // cfg.model.size**2, 1)) if workers else 1
@@ -98,43 +90,17 @@ def batches(
         return _joined([examples[first + i] for i in range(group)], np.stack)
 
     indices = grain.MapDataset.range(first_step * local_batch, len(examples) // hosts, group)
-    stream = indices.map(mine).to_iter_dataset(options)
+    stream: grain.IterDataset
     if workers:
-        processes = grain.MultiprocessingOptions(workers, per_worker_buffer_size=2)
-        stream = stream.mp_prefetch(processes, worker_init_fn=_follow_the_trainer)
+        stream = InWorkers(indices.map(mine), workers)
+    else:  # Pillow releases the GIL, so threads go a long way; processes are for when they do not.
+        threads = min(os.cpu_count() or 1, 32)
+        stream = indices.map(mine).to_iter_dataset(grain.ReadOptions(threads, 2 * threads))
     return stream.batch(local_batch // group, batch_fn=_joined)
 
 
 def _joined(parts: Sequence[Batch], join: Callable[..., np.ndarray] = np.concatenate) -> Batch:
     return Batch._make(map(join, zip(*parts, strict=True)))
-
-
-@contextlib.contextmanager
-def explain_failures() -> Iterator[None]:
-    """Grain wraps the errors of its workers, and has its own for a worker's death."""
-    try:
-        yield
-    except RuntimeError as error:
-        if "worker" not in str(error).lower():
-            raise
-        raise InputError(
-            "A data worker has died. If memory or /dev/shm ran out, lower data.workers."
-        ) from error
-
-
-def _follow_the_trainer(worker: int, workers: int) -> None:
-    """A worker ends with the trainer, even a killed one, and not before."""
-    cv2.setNumThreads(0)  # The other cores have workers of their own.
-
-    def exit_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=exit_with_parent, daemon=True).start()
-    # Schedulers and Ctrl-C signal every process, but the trainer has a step to finish.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
 
 
 def _queries(cfg: Config, stages: Stages) -> grain.MapDataset:

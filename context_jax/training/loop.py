@@ -118,7 +118,7 @@ def _batches(run: Run, data: pipeline.Stages, start: int) -> Generator[Batch, No
     batches = pipeline.batches(run.cfg, examples, first, hosts.index(), hosts.count())
     batches = batches.map(functools.partial(sharding.global_batch, mesh=run.mesh))
     stream = iter(grain.experimental.ThreadPrefetchIterDataset(batches, prefetch_buffer_size=2))
-    with contextlib.closing(stream), pipeline.explain_failures():
+    with contextlib.closing(stream):
         yield from echo.echoed(stream, start, echoes, run.mesh) if echoes > 1 else stream
 
 
