@@ -15,6 +15,7 @@ from support import strokes, tiny_config
 from context_jax.config import AugmentConfig, DataConfig, ModelConfig
 from context_jax.data import augment, catalog, hiding, pipeline
 from context_jax.data.source import Source
+from context_jax.evaluation.demonstrations import RandomExamples
 from context_jax.images import Triplet
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -237,3 +238,13 @@ def test_wear_shades_image_and_erased_alike_and_leaves_the_mask(effect):
         assert np.ptp(np.asarray(row.image)[:, -1]) > 5  # Mottled, though the bar is even.
         assert (abs(np.asarray(row.image)[:, 27:] - 110.0) < 40).all()
         np.testing.assert_array_equal(np.asarray(row.image)[:, :16], pixels[:, :16])
+
+
+@pytest.mark.parametrize("trained", [("red", "green", "blue"), ("red",)])
+def test_validation_is_shown_the_task_of_its_query(trained):
+    cfg = tiny_config()
+    pools = [catalog.open_source(f"synthetic_{color}", cfg.data, 16) for color in trained]
+    source = catalog.open_source("synthetic_blue:validation", cfg.data, 16)
+    shown = RandomExamples(pools, cfg.model, 16, shots=2)(source, 0, source[0])
+    split = "train" if "blue" in trained else "validation"
+    assert [name for name, _ in shown] == [f"synthetic_blue:{split}"] * 2

@@ -22,6 +22,8 @@ Item = TypeVar("Item")
 class Source(abc.ABC):
     """`labels` are those that any example has. If it fits in `cache_bytes`, it is decoded once."""
 
+    task = ""  # That of every example, if they all have the same.
+
     def __init__(self, name: str, labels: frozenset[Label], cache_bytes: int = 2**30) -> None:
         self.name = name
         self.labels = labels
@@ -38,7 +40,7 @@ class Source(abc.ABC):
     def example_name(self, index: int) -> str: ...
 
     def notes(self, index: int) -> Notes:
-        return Notes()
+        return Notes(task=self.task)
 
     def partner(self, index: int) -> int | None:
         """The one example that shows this one's task, if not just any does."""

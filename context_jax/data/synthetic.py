@@ -56,6 +56,7 @@ class SyntheticSource(Source):
         super().__init__(f"{name}:{split}", frozenset(LABELS))
         self._cfg, self._size, self._split = cfg, size, split
         self._color, self._mark = TASKS[name]
+        self.task = " ".join(filter(None, TASKS[name]))
         self._fonts = fonts.Fonts(listed("fonts", cfg.fonts, fonts.SUFFIXES))
         self._photos = _Photos(cfg.backgrounds, listed("backgrounds", cfg.backgrounds), size)
 

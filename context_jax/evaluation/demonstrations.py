@@ -47,7 +47,10 @@ class RandomExamples:
         _, task, origin = source.notes(index)
         # A task, such as PromptText's, is worth showing even without one of the labels.
         needed = frozenset() if task else self.model.reads
-        for pool in self.pools:
+        # The built-in scenes show no task, so the query's own set is a better last resort.
+        for pool in dict.fromkeys([*self.pools, source] if task else self.pools):
+            if pool.task not in ("", task):
+                continue
             if not needed <= pool.labels or bool(task) != bool(pool.notes(0).task):
                 continue
             for pick in map(int, _shuffled(len(pool), rng)):
