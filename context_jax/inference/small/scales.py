@@ -17,7 +17,9 @@ _SURVEY_PIXELS = 1_000_000  # A larger picture is first searched at this size, o
 _LEAST_SIDE = 40  # Down to this, so that letters of half the picture are seen at two scales.
 _MOST_ZOOM, _MOST_ENLARGED = 2.5, 12_000_000
 _MARGIN, _BORDER = 16, 8
-_SCOUT_MARGIN, _SCOUTED, _SPREAD = 8, 50, 4
+_SCOUT_MARGIN = 8
+# The scout's hints are averaged over squares, which widens a sure one and drops a speck.
+_SPREAD, _SCOUTED = 33, 70
 _HINT, _SHARP = 20, 230  # Chances, of the area and of a stroke.
 
 
@@ -38,7 +40,7 @@ def look(programs: Programs, pixels: Pixels, context: Context | None) -> list[Te
     survey = pyramid(_zoomed(pixels, zoom))
     everywhere = [np.ones(x.shape[:2], np.uint8) for x in survey]
     hints = _look_where(programs.scout, 1, survey, everywhere, programs.side, _SCOUT_MARGIN)
-    levels = find(survey, [grown(above(x[0], _SCOUTED), _SPREAD) for x in hints])
+    levels = find(survey, [above(cv2.blur(x[0], (_SPREAD,) * 2), _SCOUTED) for x in hints])
 
     while (zoom := 2 * zoom) <= 1 or (zoom <= _MOST_ZOOM and zoom**2 * count <= _MOST_ENLARGED):
         closer, unsure = _zoomed(pixels, zoom), _unsure(*levels[:2])
