@@ -80,17 +80,24 @@ def open_image(content: bytes, name: Name) -> Image.Image:
     with reading(name):
         image = open_header(io.BytesIO(content), name)
         image.load()
-        is_deep_tiff = image.format == "TIFF" and image.mode.startswith("I;16")
-        if is_deep_tiff and image.getexif().get(ExifTags.Base.PhotometricInterpretation) == 0:
-            pixels = np.asarray(image)  # Pillow heeds "white is zero" only up to 8 bits.
-            image.frombytes((~pixels).astype(pixels.dtype).tobytes())
+        if image.format == "TIFF" and image.mode.startswith("I;16"):
+            tags, pixels = image.getexif(), np.asarray(image)
+            if tags.get(ExifTags.Base.BitsPerSample) == 12:  # Pillow leaves them at 0 to 4095.
+                image.frombytes((pixels << 4 | pixels >> 8).tobytes())
+            elif tags.get(ExifTags.Base.PhotometricInterpretation) == 0:
+                # Pillow heeds "white is zero" only up to 8 bits.
+                image.frombytes((~pixels).astype(pixels.dtype).tobytes())
         with contextlib.suppress(SyntaxError, struct.error):
             image.getexif()  # Damaged EXIF raises only this once, and is then empty.
     return image
 
 
 def check_size(image: Image.Image, name: Name) -> None:
-    width, height = image.size
+    check_sides(image.size, name)
+
+
+def check_sides(size: tuple[int, int], name: Name) -> None:
+    width, height = size
     if not 0 < width * height <= MOST_PIXELS or max(width, height) > MOST_SIDE:
         raise InputError(
             f"{name} is {width}x{height}. An image must have 1 to {MOST_PIXELS:,} pixels, and at "

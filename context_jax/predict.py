@@ -18,7 +18,8 @@ def main() -> None:
 
     from context_jax.inference.naming import plan_jobs, protect_inputs
 
-    jobs = plan_jobs(args.paths, args.output, as_png=args.format == "png")
+    as_png = args.format == "png"
+    jobs = plan_jobs(args.paths, args.output, as_png)
     shown, regions = (
         list_files(path) if path and path.is_dir() else [path] * bool(path)
         for path in (args.demo, args.region)
@@ -30,14 +31,13 @@ def main() -> None:
     from context_jax.inference.predictor import Predictor
     from context_jax.weights.sources import resolve
 
-    run = FileRun(args.output, args.format == "png", args.region, args.overwrite)
+    run = FileRun(args.output, as_png, args.region, args.overwrite, args.keep_metadata)
     if jobs := run.screen(jobs):
         compilation.use_cache()
         checkpoint = resolve(args.checkpoint)
         predictor = Predictor.load(checkpoint, **options)
         files = [(x.relative_to(args.demo), digest(x)) for x in shown]
-        settings = [_checkpoint_stamp(checkpoint), files, options | _NO_EFFECT, args.format]
-        run.run(predictor, jobs, repr(settings))
+        run.run(predictor, jobs, repr([_checkpoint_stamp(checkpoint), files, options | _NO_EFFECT]))
     print(f"{args.output}: {run.summary()}.")
     sys.exit(1 if run.failed else 0)
 
@@ -61,6 +61,11 @@ def _parser() -> argparse.ArgumentParser:
         help="the folder for erased/ and mask/",
     )
     add("--format", choices=["same", "png"], default="same", help="of the erased images")
+    add(
+        "--keep-metadata",
+        action="store_true",
+        help="keep captions, titles and comments, which may repeat the erased words",
+    )
     add(
         "--region",
         type=path,

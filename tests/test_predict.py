@@ -5,6 +5,7 @@ import os
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageCms, ImageOps, JpegImagePlugin, PngImagePlugin
@@ -96,9 +97,9 @@ def test_lossless_files_keep_their_kind_and_every_other_pixel(run, tmp_path, nam
     assert after.info.get("dpi") == before.info.get("dpi")
     np.testing.assert_array_equal(np.asarray(after)[~AREA], np.asarray(before)[~AREA])
     if "A" in before.mode:
-        assert after.getchannel("A").tobytes() == before.getchannel("A").tobytes()
+        assert (np.asarray(after)[AREA, -1] != np.asarray(before)[AREA, -1]).mean() > 0.9
     shown = np.asarray(after) / 257 if "16" in name else np.asarray(after.convert("RGB"))
-    assert (shown[AREA] == 60).all()
+    assert (shown[AREA].round() == 60).all()  # The model gives 8 bits; the rest come from around.
     np.testing.assert_array_equal(
         Image.open((tmp_path / "out/mask" / name).with_suffix(".png")), 255 * TEXT
     )
@@ -239,11 +240,9 @@ def png(width, height, depth, color_type, rows=b""):
 
 
 def test_what_cannot_be_kept_is_said_for_that_file(run, tmp_path):
-    deep = (PIXELS * np.uint16(257)).astype(">u2")
     files = {
-        "deep.png": png(64, 64, 16, 2, b"".join(b"\0" + row.tobytes() for row in deep)),
-        "deeper.ppm": b"P6 64 64 65535 " + deep.tobytes(),
-        "grey12.pgm": b"P5 64 64 4095 " + (GREY * np.uint16(16)).astype(">u2").tobytes(),
+        "deep.avif": imagecodecs.avif_encode(PIXELS * np.uint16(4), bitspersample=10, speed=10),
+        "extra.tif": encode(RGB.convert("RGBX"), "TIFF"),
         "ink.tif": LOSSLESS["cmyk.tif"],
         "grey16.pgm": LOSSLESS["grey16.pgm"],
     }
@@ -251,9 +250,8 @@ def test_what_cannot_be_kept_is_said_for_that_file(run, tmp_path):
         line for line in run(files, "--format=png").err.splitlines() if "warning" in line
     )
     assert warnings == [
-        "warning: in/deep.png is written with 8 bits a channel.",
-        "warning: in/deeper.ppm is written with 8 bits a channel.",
-        "warning: in/grey12.pgm is written with its levels stretched from a maximum of 4095.",
+        "warning: in/deep.avif is written with 8 bits a channel.",
+        "warning: in/extra.tif is written without its extra channels, which PNG cannot hold.",
         "warning: in/ink.tif is written as RGB, since PNG cannot hold CMYK.",
     ]
     assert Image.open(tmp_path / "out/erased/grey16.png").mode == "I;16"
@@ -358,7 +356,7 @@ def test_bad_files_are_named_and_the_rest_finished(run, tmp_path):
         "huge.png": (png(20000, 20000, 1, 0), "is over the limit of 178,956,970 pixels"),
         "long.png": (png(1, 200000, 1, 0), "is 1x200000"),
         "raw.dng": (encode(RGB, "TIFF", tiffinfo={254: 1}), "starts with a preview"),
-        "float.tif": (encode(RGB.convert("F"), "TIFF"), "has 32-bit or signed pixels"),
+        "float.tif": (encode(RGB.convert("F"), "TIFF"), "has 32-bit pixels"),
     }
     files = {name: content for name, (content, _) in bad.items()} | {"good.png": encode(RGB)}
     (tmp_path / "in").mkdir()

@@ -62,6 +62,13 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_noticed(predict):
     assert "1 already there" in predict()
 
 
+def test_a_result_is_redone_when_the_choice_of_metadata_changes(predict):
+    Image.fromarray(PIXELS).save("in/b.jpg", comment="Caption")
+    for flags in ([], ["--keep-metadata"], []):
+        assert "written" in predict(*flags) and "2 already there" in predict(*flags)
+        assert (b"Caption" in Path("out/erased/b.jpg").read_bytes()) == bool(flags)
+
+
 def test_a_checkpoint_that_changed_inside_its_folder_is_noticed(predict):
     weights = golden_weights()
     store.save(weights, "model")

@@ -34,12 +34,19 @@ class _Loaded(NamedTuple):
 class FileRun:
     """A file that fails is named on standard error and counted, and the others go on."""
 
-    def __init__(self, output: Path, as_png: bool, regions: Path | None, overwrite: bool) -> None:
+    def __init__(
+        self,
+        output: Path,
+        as_png: bool,
+        regions: Path | None,
+        overwrite: bool,
+        keep_metadata: bool = False,
+    ) -> None:
         if regions and not regions.exists():
             raise InputError(f"The region {regions} does not exist.")
         make_folder(output)
         self._ledger = Ledger(output, overwrite)
-        self._as_png, self._regions = as_png, regions
+        self._as_png, self._regions, self._keep_metadata = as_png, regions, keep_metadata
         self._threads = THREADS
         self.failed: list[InputError] = []
         self.skipped: list[Job] = []
@@ -63,7 +70,8 @@ class FileRun:
 
         def load(job: Job) -> _Loaded | None:
             region = self._region_of(job)
-            inputs = [settings, *(digest(path) for path in (job.source, region) if path)]
+            inputs = [settings, self._as_png, self._keep_metadata]
+            inputs += [digest(path) for path in (job.source, region) if path]
             stamp = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
             outputs = [job.outputs[label] for label in predictor.config.outputs]
             if all([self._ledger.is_current(output, job.source, stamp) for output in outputs]):
@@ -90,7 +98,7 @@ class FileRun:
     def _save(self, result: tuple[_Loaded, Prediction]) -> Job:
         (job, stamp, source, _), prediction = result
         try:
-            files, losses = source.encode(*prediction, self._as_png)
+            files, losses = source.encode(*prediction, self._as_png, self._keep_metadata)
             for loss in losses:
                 tqdm.write(f"warning: {job.source} is {loss}.", sys.stderr)
             self._ledger.write({job.outputs[x]: files[x] for x in files}, job.source, stamp)

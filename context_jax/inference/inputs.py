@@ -12,6 +12,7 @@ from PIL import Image
 from context_jax import images, modes
 from context_jax.data.masks import decode_region
 from context_jax.errors import InputError
+from context_jax.inference import samples
 from context_jax.inference.photo import Photo
 
 ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
@@ -31,7 +32,7 @@ def is_many(item: Any) -> bool:
 def to_upright(item: ImageLike) -> Image.Image:
     image = _to_image(item)
     images.check_size(image, "The image")
-    modes.check_mode(image, "The image")
+    modes.check_mode(image, "The image", signed=True)
     return image
 
 
@@ -56,16 +57,19 @@ def _to_image(item: ImageLike) -> Image.Image:
     if isinstance(item, Image.Image):
         with images.reading(getattr(item, "filename", "") or "The image"):
             item.load()
+        if samples.KEY in item.info:  # An earlier result, which may have been edited since.
+            item = item.copy()
+            del item.info[samples.KEY]
         return images.turn_upright(item, images.orientation(item))
     if not is_array(item):
         raise InputError(f"Expected a path, a PIL image or an array, not {type(item).__name__}.")
     array = np.asarray(item)
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
-    is_grey = array.ndim == 2 and array.dtype in (bool, np.uint8, np.uint16)
+    is_grey = array.ndim == 2 and array.dtype in (bool, np.uint8, np.uint16, np.int16)
     is_color = array.ndim == 3 and array.dtype == np.uint8 and array.shape[2] in (2, 3, 4)
     if not (is_grey or is_color):
         raise InputError(
-            "An array must be uint8 of shape (height, width) or (height, width, 1 to 4), or uint16 "
-            f"of shape (height, width); this one is {array.dtype} of shape {np.shape(item)}."
+            "An array must be uint8 of shape (height, width) or (height, width, 1 to 4), or of 16 "
+            f"bits and shape (height, width); this one is {array.dtype} of shape {np.shape(item)}."
         )
     return Image.fromarray(array)

@@ -13,7 +13,7 @@ from PIL import Image
 from context_jax import images, modes, sharding
 from context_jax.flat_field import FlatField, even_out
 from context_jax.images import Triplet
-from context_jax.inference.query import Prediction, Query
+from context_jax.inference.query import Erasure, Query
 from context_jax.inference.runner import Panels, Prompt, Runner
 from context_jax.options import PredictConfig
 from context_jax.streams import in_threads, with_results
@@ -33,7 +33,7 @@ class PanelEraser:
         per_device = cfg.batch_size or sharding.default_device_batch(mesh, tokens)
         self._runner = Runner(weights, mesh, per_device * mesh.size)
 
-    def __call__(self, queries: Iterable[Query]) -> Iterator[Prediction]:
+    def __call__(self, queries: Iterable[Query]) -> Iterator[Erasure]:
         """Tiles of different images share batches of one shape, so the model compiles once.
 
         Images are resized and finished in threads, which leaves this one to feed the devices.
@@ -75,9 +75,9 @@ class PanelEraser:
 
         return self._runner(itertools.starmap(again, with_results(self._runner, prompts)))
 
-    def _finish(self, seen: _Seen, outputs: Panels) -> Prediction:
+    def _finish(self, seen: _Seen, outputs: Panels) -> Erasure:
         """Brings the outputs from the model's resolution to the image's."""
-        query, image, erased = seen.query, seen.query.image, None
+        query, image, erased, area = seen.query, seen.query.image, None, None
         if "mask" in outputs:
             level = Image.fromarray(outputs["mask"][..., 0])
             level = level.resize(image.size, Image.Resampling.BILINEAR)
@@ -88,12 +88,13 @@ class PanelEraser:
         allowed = True if query.region is None else np.asarray(query.region)
         text = text & allowed
         if "erased" in outputs:
-            area = images.dilate(text, self.options.dilation, query.tiling.canvas) & allowed
+            grown = images.dilate(text, self.options.dilation, query.tiling.canvas)
+            area = Image.fromarray(grown & allowed)
             fill = _to_image(outputs["erased"])
             fill = seen.field.undo(fill) if seen.field else fill
             fill = fill.resize(image.size, Image.Resampling.BILINEAR)
-            erased = modes.paste_rgb(image, fill, Image.fromarray(area))
-        return Prediction(erased, _to_mask(text) if "mask" in outputs else None)
+            erased = modes.paste_rgb(image, fill, area)
+        return Erasure(erased, _to_mask(text) if "mask" in outputs else None, area)
 
 
 def _to_image(colors: Float[np.ndarray, "h w 3"]) -> Image.Image:

@@ -1,24 +1,25 @@
 """A user's image file, and how its erased version is written to be the same kind of file."""
 
 import io
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
+import numpy as np
+from PIL import ExifTags, Image, JpegImagePlugin
 
 from context_jax import images, modes
 from context_jax.config import Label
 from context_jax.errors import InputError
 from context_jax.files import read_bytes
+from context_jax.inference import containers, deep_files, metadata
+from context_jax.inference.metadata import Metadata
+from context_jax.inference.samples import KEY, Samples
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 _LOSSLESS_TIFF = ("raw", "packbits", "tiff_lzw", "tiff_adobe_deflate", "group3", "group4")
-_CODESTREAM = b"\xff\x4f\xff\x51"  # Where the pixels of a JPEG 2000 file start.
-_GEOTIFF_KEYS = 34735
 _QUALITY = 95  # For lossy formats that do not record how they were compressed.
-_LONGEST_TAG = 1024  # In bytes. A longer binary EXIF value may be a preview.
+_UNSPECIFIED = 2  # As the code of an AVIF's primaries or transfer function.
 
 
 class Photo(NamedTuple):
@@ -30,104 +31,181 @@ class Photo(NamedTuple):
     def read(cls, path: Path) -> Self:
         check_header(path)
         content = read_bytes(path)
-        stored = images.open_image(content, path)
-        modes.check_mode(stored, path)
-        return cls(content, stored, images.turn_upright(stored, images.orientation(stored)))
+        samples: Samples | None
+        with images.reading(path):
+            if page := deep_files.tiff_page(io.BytesIO(content)):
+                stored, samples = deep_files.read_tiff(page, content)
+            else:
+                stored = images.open_image(content, path)
+                samples = deep_files.read(stored, content)
+        modes.check_mode(stored, path, signed=True)
+        turn = images.orientation(stored)
+        if samples:
+            return cls(content, stored, samples.upright(turn).picture(stored.info))
+        return cls(content, stored, images.turn_upright(stored, turn))
 
     def encode(
-        self, erased: Image.Image | None, mask: Image.Image | None, as_png: bool = False
+        self,
+        erased: Image.Image | None,
+        mask: Image.Image | None,
+        as_png: bool = False,
+        keep_metadata: bool = False,
     ) -> tuple[dict[Label, bytes], list[str]]:
-        """The file for each upright result, and what of the original they could not keep."""
+        """The file for each upright result, and what of the original they could not keep.
+
+        `keep_metadata` keeps captions, comments and other free text, which may repeat the words.
+        """
         files: dict[Label, bytes] = {}
         losses: list[str] = []
         if erased:
-            files["erased"], losses = self._encode_erased(erased, as_png)
+            target, content = "PNG" if as_png else self._format, None
+            kept = metadata.kept(self.stored, keep_metadata)
+            if target == self._format and self._is_same(erased):
+                content = self.content if keep_metadata else self._with_only(kept)
+            if content is None:
+                content = self._written(erased, target, kept, as_png)
+                losses = list(self._losses(erased, target))
+            files["erased"] = content
         if mask:
             files["mask"] = images.encode(mask, "PNG")
         return files, losses
 
-    def _encode_erased(self, erased: Image.Image, as_png: bool) -> tuple[bytes, list[str]]:
-        """Metadata is copied by name, so that no thumbnail or preview of the text comes along."""
-        source = "JPEG" if self.stored.format == "MPO" else self.stored.format or ""
-        target = "PNG" if as_png else source
-        if target == source and erased.tobytes() == self.upright.tobytes():
-            return self.content, []
-        losses = list(self._losses(target))
-        if target == "PNG" and erased.mode not in _PNG_MODES:
-            if erased.mode != "I":
-                losses.append(f"written as RGB, since PNG cannot hold {erased.mode}")
-            erased = erased.convert("I;16") if erased.mode == "I" else modes.to_rgb(erased)
+    @property
+    def _format(self) -> str:
+        return "JPEG" if self.stored.format == "MPO" else self.stored.format or ""
 
-        options = {str(key): value for key, value in erased.info.items()}
-        options |= self._format_options(target)
-        # A TIFF's tags describe its pixel data, and Pillow has already turned those upright.
-        if source != "TIFF" and (exif := _without_previews(self.stored)):
-            if as_png:
-                exif.pop(ExifTags.Base.Orientation, None)
-            else:  # Turned back, so that a JPEG's blocks fall where they were.
-                erased = images.turn_back(erased, images.orientation(self.stored))
-            options["exif"] = exif.tobytes()
-        return images.encode(erased, target, **options), losses
+    def _is_same(self, erased: Image.Image) -> bool:
+        if KEY in erased.info:
+            return np.array_equal(erased.info[KEY].values, self.upright.info[KEY].values)
+        return erased.tobytes() == self.upright.tobytes()
 
-    def _format_options(self, target: str) -> dict[str, Any]:
+    def _with_only(self, kept: Metadata) -> bytes | None:
+        """The file's own compressed pixels under other metadata, if its format allows that."""
+        match self._format:
+            case "JPEG":
+                return containers.jpeg(self.content, kept)
+            case "PNG":
+                return containers.png(self.content, kept)
+            case "WEBP":
+                return containers.webp(self.content, kept)
+            case "AVIF":
+                return containers.avif(self.content, kept, self.stored)
+            case "JPEG2000":
+                return containers.jpeg2000(self.content, kept, self.content)
+        return self.content if self._format == "BMP" else None  # Which has no place for words.
+
+    def _written(self, erased: Image.Image, target: str, kept: Metadata, as_png: bool) -> bytes:
+        if as_png or target == "TIFF" or KEY in erased.info:
+            kept.exif.pop(ExifTags.Base.Orientation, None)
+        else:  # Turned back, so that a JPEG's blocks fall where they were.
+            erased = images.turn_back(erased, images.orientation(self.stored))
+        if target == "PNG" and _needs_rgb(erased):
+            erased = modes.to_rgb(erased)
+        if KEY in erased.info:
+            content = deep_files.write(erased.info[KEY], target, self.content)
+        else:
+            if target == "PNG" and erased.mode in ("I", "PA"):
+                erased = erased.convert("I;16" if erased.mode == "I" else "RGBA")
+            options = modes.display_info(erased) | self._format_options(target, kept)
+            content = images.encode(erased, target, **options)
+        match target:
+            case "PNG":
+                return containers.png(content, kept, self._png_labels(erased, content))
+            case "TIFF":
+                return containers.tiff(content, kept)
+            case "JPEG2000":
+                return containers.jpeg2000(content, kept, self.content)
+            case "AVIF" if colors := containers.avif_colors(self.content):
+                return containers.with_avif_colors(content, colors)
+        return content
+
+    def _format_options(self, target: str, kept: Metadata) -> dict[str, Any]:
         stored = self.stored
         if isinstance(stored, JpegImagePlugin.JpegImageFile) and target == "JPEG":
             return {
                 "qtables": stored.quantization,
                 "subsampling": JpegImagePlugin.get_sampling(stored),
                 "progressive": "progressive" in stored.info,
+                "extra": containers.jpeg_segments(kept),
+                "comment": b"",
             }
-        if target == "PNG":
-            return {"pnginfo": _color_chunks(stored.info)}
         if target == "TIFF":
             compression = stored.info.get("compression")
             return {"compression": compression if compression in _LOSSLESS_TIFF else "tiff_lzw"}
-        if target == "WEBP":
-            return {"lossless": _is_lossless_webp(self.content), "exact": True, "quality": _QUALITY}
         if target == "JPEG2000":
-            return {"no_jp2": self.content.startswith(_CODESTREAM)}
-        if target == "GIF":
-            return {"optimize": False}  # Which would renumber the palette.
-        return {"quality": _QUALITY} if target == "AVIF" else {}
+            return {"no_jp2": self.content.startswith(containers.CODESTREAM)}
+        if target == "GIF":  # Optimizing would renumber the palette.
+            return {"optimize": False, "comment": kept.comment}
+        if target not in ("WEBP", "AVIF"):
+            return {}
+        options = {"quality": _QUALITY, "exif": kept.exif or b"", "xmp": kept.xmp}
+        if target == "WEBP":  # Pillow does not say if it is lossless, but its chunks do.
+            is_lossy = b"VP8 " in dict(containers.webp_chunks(self.content))
+            options |= {"lossless": not is_lossy, "exact": True}
+        return options
 
-    def _losses(self, target: str) -> Iterator[str]:
-        if self._has_deep_color():
+    def _png_labels(self, erased: Image.Image, written: bytes) -> Iterator[containers.Part]:
+        """The chunks that say how a PNG is displayed."""
+        if KEY in erased.info:  # Its encoder writes neither a profile nor a resolution.
+            blank = images.encode(Image.new("L", (1, 1)), "PNG", **modes.display_info(erased))
+            yield from containers.png_chunks(blank)
+        if self._format == "PNG":
+            is_same_type = written[24:26] == self.content[24:26]  # Depth and channels, in IHDR.
+            names = containers.PNG_COLORS + (b"sBIT",) * is_same_type
+            yield from (x for x in containers.png_chunks(self.content) if x[0] in names)
+        elif self._format == "AVIF" and not erased.info.get("icc_profile"):
+            codes = containers.avif_colors(self.content)[1::2]
+            if codes and _UNSPECIFIED not in codes:
+                yield b"cICP", codes + b"\0\1"  # RGB, of full range.
+
+    def _losses(self, erased: Image.Image, target: str) -> Iterator[str]:
+        samples = erased.info.get(KEY)
+        if not samples and self._has_deep_color():
             yield "written with 8 bits a channel"
-        elif self.stored.format == "PPM" and self._ppm_maximum() not in (255, 65535):
-            yield f"written with its levels stretched from a maximum of {self._ppm_maximum()}"
+        elif target == "PPM" and (most := deep_files.ppm_maximum(self.content)) < 255:
+            yield f"written with its levels stretched from a maximum of {most}"
         if target == "BMP" and self.stored.mode == "RGBA":
             yield "written without its alpha, which --format=png would keep"
-        if self.stored.format == "TIFF" and _GEOTIFF_KEYS in self.stored.getexif():
+        if target != "PNG":
+            return
+        if _needs_rgb(erased):
+            yield f"written as RGB, since PNG cannot hold {erased.mode}"
+        if samples and samples.values.shape[2] > len(erased.getbands()):
+            yield "written without its extra channels, which PNG cannot hold"
+        if samples and samples.limits[0]:
+            yield "written with its levels stretched, since PNG cannot hold signed pixels"
+        if metadata.GEOTIFF_KEYS in self.stored.getexif():
             yield "written without its GeoTIFF tags"
 
-    def _ppm_maximum(self) -> int:
-        args = Image.open(io.BytesIO(self.content)).tile[0].args
-        return args[-1] if isinstance(args, tuple) else 255
-
     def _has_deep_color(self) -> bool:
-        """Pillow keeps more than 8 bits only in grey, and only an unread file still tells."""
-        if self.stored.mode.startswith("I"):
-            return False
-        if self.stored.format == "AVIF":  # The high_bitdepth flag of the AV1 configuration box.
+        if self._format == "AVIF":  # The high_bitdepth flag of the AV1 configuration box.
             return bool(self.content[self.content.index(b"av1C") + 6] & 0x40)
-        if self.stored.format == "JPEG2000":  # The first component's depth in the SIZ segment.
-            return self.content[self.content.index(_CODESTREAM) + 42] & 0x7F >= 8
-        if self.stored.format == "PPM":
-            return self._ppm_maximum() > 255
-        tiles = Image.open(io.BytesIO(self.content)).tile
-        return self.stored.format != "BMP" and any(";16" in str(tile.args) for tile in tiles)
+        is_colored = not self.stored.mode.startswith("I")
+        if self._format == "JPEG2000":
+            return is_colored and deep_files.jpeg2000_depth(self.content) > 8
+        return self._format == "PPM" and is_colored and deep_files.ppm_maximum(self.content) > 255
+
+
+def _needs_rgb(image: Image.Image) -> bool:
+    return image.mode not in (*_PNG_MODES, "I", "PA")
 
 
 def check_header(path: Path) -> int:
     """The number of pixels. Refuses a file that is no image, is too large or has several pages."""
     with images.reading(path), path.open("rb") as file:
-        image = images.open_header(file, path)
-        pixels = image.width * image.height
-        _check_single_page(image, path)
-    return pixels
+        if page := deep_files.tiff_page(file):
+            size = page.imagewidth, page.imagelength
+            images.check_sides(size, path)
+            frames = sum(not each.is_reduced for each in page.parent.pages)
+        else:
+            image = images.open_header(file, path)
+            size, frames = image.size, _count_frames(image)
+    if frames > 1:
+        raise InputError(f"{path} has {frames} pages or frames. Save each as a file of its own.")
+    return size[0] * size[1]
 
 
-def _check_single_page(image: Image.Image, name: Path) -> None:
+def _count_frames(image: Image.Image) -> int:
     frames = getattr(image, "n_frames", 1)
     if image.format == "MPO":  # Cameras add previews and gain maps to a JPEG in this way.
         entries = image.mpinfo[0xB002]  # type: ignore[attr-defined]
@@ -137,49 +215,4 @@ def _check_single_page(image: Image.Image, name: Path) -> None:
         for index in range(directories):
             image.seek(index)
             frames += not images.is_tiff_preview(image)
-    if frames > 1:
-        raise InputError(f"{name} has {frames} pages or frames. Save each as a file of its own.")
-
-
-def _without_previews(image: Image.Image) -> Image.Exif:
-    """Pillow leaves out the thumbnail's own directory; makers hide others in their notes."""
-    original, exif = image.getexif(), Image.Exif()
-    directories = ExifTags.IFD.Exif, ExifTags.IFD.GPSInfo
-
-    def kept(tags: dict[int, Any]) -> dict[int, Any]:
-        return {
-            tag: value
-            for tag, value in tags.items()
-            if tag not in list(ExifTags.IFD)
-            and not (isinstance(value, bytes | tuple) and len(value) > _LONGEST_TAG)
-        }
-
-    exif.update(kept(dict(original)))
-    exif.update({tag: kept(original.get_ifd(tag)) for tag in directories if tag in original})
-    try:
-        exif.tobytes()
-    except (TypeError, ValueError, AttributeError, struct.error):  # A tag of the wrong type.
-        exif.clear()
-        exif[ExifTags.Base.Orientation] = images.orientation(image)
-    return exif
-
-
-def _color_chunks(info: dict[Any, Any]) -> PngImagePlugin.PngInfo:
-    """The chunks that, short of an ICC profile, say how a PNG's colours are displayed."""
-    chunks = PngImagePlugin.PngInfo()
-    if "srgb" in info:
-        chunks.add(b"sRGB", bytes([info["srgb"]]))
-    if "gamma" in info:
-        chunks.add(b"gAMA", struct.pack(">I", round(info["gamma"] * 1e5)))
-    if len(points := info.get("chromaticity", ())) == 8:
-        chunks.add(b"cHRM", struct.pack(">8I", *(round(value * 1e5) for value in points)))
-    return chunks
-
-
-def _is_lossless_webp(content: bytes) -> bool:
-    """Pillow does not say, but the name of the chunk that holds the pixels does."""
-    offset = 12
-    while (name := content[offset : offset + 4]) not in (b"VP8 ", b"VP8L", b""):
-        size = int.from_bytes(content[offset + 4 : offset + 8], "little")
-        offset += 8 + size + size % 2
-    return name != b"VP8 "
+    return frames

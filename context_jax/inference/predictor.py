@@ -17,7 +17,7 @@ from context_jax.errors import InputError
 from context_jax.files import location
 from context_jax.images import Triplet
 from context_jax.inference import demonstrations as demos
-from context_jax.inference import inputs
+from context_jax.inference import inputs, layers
 from context_jax.inference.inputs import ImageLike
 from context_jax.inference.paneled import PanelEraser
 from context_jax.inference.query import Prediction, Query
@@ -113,7 +113,7 @@ class Predictor:
 
     def run(self, queries: Iterable[Query]) -> Iterator[Prediction]:
         with sharding.explain_out_of_memory(self._memory_remedy):
-            yield from self._erase(queries)
+            yield from layers.erase(self._erase, queries)
 
     def _as_panels(self, demonstrations: Sequence[Triplet]) -> list[Triplet]:
         return [demos.as_panels(triplet, self.config, self.size) for triplet in demonstrations]
@@ -130,7 +130,7 @@ class Predictor:
         for item, (erased, mask) in with_results(lambda xs: self.run(queries(xs)), items):
             if inputs.is_array(item):
                 erased, mask = (
-                    erased and np.array(erased).reshape(item.shape),
+                    erased and np.array(erased, item.dtype).reshape(item.shape),
                     mask and np.array(mask),
                 )
             yield Prediction(erased, mask)

@@ -24,6 +24,14 @@ class Query(NamedTuple):
         return max(math.prod(self.image.size), math.prod(self.tiling.canvas))
 
 
+class Erasure(NamedTuple):
+    """An eraser's answer for one opaque 8-bit picture."""
+
+    erased: Image.Image | None
+    mask: Image.Image | None
+    area: Image.Image | None  # 1-bit: where `erased` was painted.
+
+
 class Prediction(NamedTuple):
     """Upright, and of the input's size: PIL images, or arrays if the input was one.
 

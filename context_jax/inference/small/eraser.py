@@ -8,7 +8,7 @@ from PIL import Image
 
 from context_jax import modes, sharding
 from context_jax.images import TEXT, Triplet
-from context_jax.inference.query import Prediction, Query
+from context_jax.inference.query import Erasure, Query
 from context_jax.inference.small import scales, steering
 from context_jax.inference.small.grain import add_grain
 from context_jax.inference.small.inpainting import inpaint
@@ -30,7 +30,7 @@ class SmallEraser:
         self._programs = Programs(weights, mesh, cfg.panel_size(weights.config), batch * mesh.size)
         self._last_read: tuple[Sequence[Triplet], Context | None] = (), None
 
-    def __call__(self, queries: Iterable[Query]) -> Iterator[Prediction]:
+    def __call__(self, queries: Iterable[Query]) -> Iterator[Erasure]:
         steered = ((query, self._context(query.demonstrations)) for query in queries)
         return in_threads(lambda pair: self._predict(*pair), steered, pixels=lambda x: x[0].pixels)
 
@@ -42,7 +42,7 @@ class SmallEraser:
             self._last_read = demonstrations, context
         return context
 
-    def _predict(self, query: Query, context: Context | None) -> Prediction:
+    def _predict(self, query: Query, context: Context | None) -> Erasure:
         rgb, outputs = modes.to_rgb(query.image), self.config.outputs
         pixels = np.asarray(rgb)
         strokes, area = self._find(query, pixels, context)
@@ -50,15 +50,15 @@ class SmallEraser:
             solved = Triplet(rgb, mask=Image.fromarray(strokes))
             strokes, area = self._find(query, pixels, steering.read(self._programs, [solved]))
         allowed = TEXT if query.region is None else np.asarray(query.region.convert("L"))
-        erased = None
+        erased = painted = None
         if "erased" in outputs:
             # Text outside the region is hidden from the fill too, or its ink would be drawn in.
             fill = inpaint(self._programs, pixels, area, wanted := area & allowed)
             add_grain(fill, area, wanted)
-            erased = modes.paste_rgb(
-                query.image, Image.fromarray(fill), Image.fromarray(wanted > 0)
-            )
-        return Prediction(erased, Image.fromarray(strokes & allowed) if "mask" in outputs else None)
+            painted = Image.fromarray(wanted > 0)
+            erased = modes.paste_rgb(query.image, Image.fromarray(fill), painted)
+        mask = Image.fromarray(strokes & allowed) if "mask" in outputs else None
+        return Erasure(erased, mask, painted)
 
     def _find(self, query: Query, pixels: Pixels, context: Context | None) -> Text:
         canvas, size = query.tiling.canvas, query.image.size
