@@ -1,10 +1,13 @@
 """Converts SegGPT, Painter and ConText checkpoints to this project's format, and back."""
 
 import argparse
+import re
 from pathlib import Path
 
 from context_jax.errors import InputError, run_command
-from context_jax.files import unused
+from context_jax.files import is_url, unused
+
+_EXTENSION = re.compile(r"\.[a-z][a-z0-9]*")
 
 
 def main() -> None:
@@ -24,17 +27,30 @@ def main() -> None:
     from context_jax.weights.sources import load_weights
 
     output = unused(args.output)
+    suffix = output.suffix.lower()
+    is_file = suffix in tensor_files.SUFFIXES
+    # A number is no extension, and a closing slash says that a folder is meant.
+    if not is_file and _EXTENSION.fullmatch(suffix) and not args.output.endswith("/"):
+        raise InputError(
+            f"convert cannot write {suffix} files, only {', '.join(tensor_files.SUFFIXES)} or a "
+            f"folder. For a folder of that name, write --output={args.output}/"
+        )
+    if is_file and is_url(output):
+        raise InputError(f"Write {output.name} on this machine, and then copy it to the bucket.")
     weights = load_weights(args.source)
-    cfg, suffix = weights.config, output.suffix.lower()
-    if cfg.network == "small" and suffix in tensor_files.SUFFIXES:
+    cfg = weights.config
+    if cfg.network == "small" and is_file:
         if suffix != ".safetensors":
             raise InputError("The small network has no PyTorch layout. Write a .safetensors file.")
         single_file.save(weights, Path(output))
-    elif suffix in tensor_files.SUFFIXES:
+    elif is_file:
         wrapper = "model" if weights.config.fusion == "baseline" else "module"
         tensor_files.write_tensors(pytorch.export(weights), Path(output), wrapper)
     else:
         store.save(weights, args.output)
+    if is_file:  # It counts as written only once it has been opened again.
+        del weights
+        tensor_files.read_tensors(Path(output))
     sizes = f"{cfg.depth} blocks of width {cfg.width}, patch {cfg.patch}, size {cfg.size}"
     sizes = "the small network" if cfg.network == "small" else sizes
     print(f"Wrote {args.output}: {sizes}; gives {' and '.join(cfg.outputs)}.")

@@ -1,9 +1,13 @@
 """The one exception that is the user's to fix, and how commands report it."""
 
+import io
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+
+_BUCKET_CLIENTS = ("gcsfs", "google.auth", "google.api_core", "aiohttp")
 
 
 class InputError(ValueError):
@@ -16,23 +20,37 @@ def listing(items: Sequence[str], limit: int = 20) -> str:
     return "".join(f"\n  {item}" for item in [*items[:limit], *rest])
 
 
+def is_storage_failure(error: BaseException) -> bool:
+    return isinstance(error, OSError) or type(error).__module__.startswith(_BUCKET_CLIENTS)
+
+
 def explanation(error: BaseException) -> str | None:
     """The message for an error that is no fault of ours, and so needs no traceback."""
+    if _wants_traceback():
+        return None
     if isinstance(error, InputError):
         return str(error)
-    is_from_bucket = type(error).__module__.startswith(("gcsfs", "google.auth", "google.api_core"))
-    if is_from_bucket or (isinstance(error, OSError) and str(error).startswith("Forbidden")):
+    is_from_bucket = not isinstance(error, OSError) or str(error).startswith("Forbidden")
+    if is_storage_failure(error) and is_from_bucket:
         return f"Cloud Storage refused a request. Check your credentials. It said: {error}"
     return None
 
 
+def _wants_traceback() -> bool:
+    return os.environ.get("CONTEXT_JAX_TRACEBACK", "") not in ("", "0")
+
+
 def run_command(main: Callable[[], None]) -> None:
     """Runs a command, turning an InputError into its message and exit status 1."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A file's name need not be valid text.
+            stream.reconfigure(errors="backslashreplace")
     logger = logging.getLogger("context_jax")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     logger.propagate = False  # Our libraries set up the root logger as they please.
-    _quiet_storage_errors()
+    if not _wants_traceback():
+        _quiet_storage_errors()
     warnings.filterwarnings("ignore", "Image size")  # Pillow's, at half of the limit that we state.
     try:
         main()

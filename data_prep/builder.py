@@ -9,10 +9,12 @@ import numpy as np
 import tensorflow_datasets as tfds
 from etils import epath
 
-from context_jax.data import prepared
+from context_jax.config import DataConfig
+from context_jax.data import catalog, prepared
+from context_jax.data.literal_paths import plain
 from context_jax.data.source import StoredSource
 from context_jax.errors import InputError
-from context_jax.files import is_url, writing
+from context_jax.files import absolute, is_url, make_folder, writing
 from context_jax.streams import in_threads
 
 _VERSION = f"{prepared.FORMAT_VERSION}.0.0"
@@ -21,7 +23,7 @@ _VERSION = f"{prepared.FORMAT_VERSION}.0.0"
 def check_unused(name: str, root: str) -> None:
     if is_url(root):  # ArrayRecord reads from a bucket, but cannot write to one.
         raise InputError(f"Prepare the set on this machine, and then copy its folder into {root}.")
-    if (folder := epath.Path(root).expanduser() / name / _VERSION).exists():
+    if (folder := absolute(root) / name / _VERSION).exists():
         raise InputError(f"{folder} already exists. Delete it or choose another name.")
 
 
@@ -54,10 +56,12 @@ def build(name: str, splits: Mapping[str, StoredSource], root: str) -> epath.Pat
         _generate_examples = staticmethod(examples)
 
     Builder.name = name
-    directory = epath.Path(root).expanduser()
+    make_folder(directory := absolute(root))
     with writing(directory / name):
-        builder = Builder(data_dir=directory, file_format="array_record")
+        builder = Builder(data_dir=plain(directory), file_format="array_record")
         with contextlib.redirect_stdout(io.StringIO()):  # TFDS announces a download that is none.
             offline = tfds.download.DownloadConfig(try_download_gcs=False)
             builder.download_and_prepare(download_config=offline)
-    return builder.data_path
+    for split in splits:  # It counts as written only if other commands can open it.
+        catalog.open_source(f"{directory / name}:{split}", DataConfig())
+    return directory / name / _VERSION

@@ -13,7 +13,7 @@ from context_jax import images, modes
 from context_jax.config import LabelFormat
 from context_jax.data import folder as plain
 from context_jax.data.folder import Files, PairedSource
-from context_jax.data.records import File, Notes, Record, decode, open_picture
+from context_jax.data.records import File, Notes, Record, decode, derived_mask, open_picture
 from context_jax.data.source import StoredSource
 from context_jax.errors import InputError, listing
 from context_jax.files import list_files, read_bytes
@@ -97,11 +97,9 @@ class _Download(PairedSource):
 
 def _difference_mask(record: Record, labels: LabelFormat) -> Image.Image:
     """Stored the same way round as its image, and with the same EXIF orientation."""
-    triplet = decode(record, labels)
-    image, erased, _ = images.resize(triplet, triplet.image.size)
-    text = Image.fromarray(images.differs(np.asarray(image), np.asarray(erased)))
+    text = derived_mask(decode(record, labels))
     orientation = images.orientation(open_picture(record.image))
-    mask = images.turn_back(text, orientation).convert("L")
+    mask = images.turn_back(text, orientation)
     mask.getexif()[ExifTags.Base.Orientation] = orientation
     return mask
 

@@ -43,6 +43,8 @@ class Storage:
         if not route[2]:
             return 200, {"kind": "storage#bucket", "name": "bucket"}
         name = unquote(route[3]) or query.get("name")
+        if query.get("uploadType") == "multipart":
+            name, body = unpack(headers, body)
         generation = str(self.objects.get(name, (b"", 0))[1])
         if query.get("ifGenerationMatch", generation) != generation:
             return 412, {"error": {"code": 412, "message": "Precondition failed."}}
@@ -95,13 +97,16 @@ class Storage:
             self.uploads[upload] = [name or json.loads(body)["name"], b""]
             address = f"http://{headers['Host']}/upload/storage/v1/b/bucket/o?upload_id={upload}"
             return 200, {}, {"Location": address}
-        if query["uploadType"] == "multipart":
-            message = f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode() + body
-            boundary = email.message_from_bytes(message).get_boundary().encode()
-            parts = body.split(b"--" + boundary)[1:3]
-            about, body = (re.split(rb"\r?\n\r?\n", part, maxsplit=1)[1] for part in parts)
-            name, body = json.loads(about)["name"], body[: -2 if about.endswith(b"\r\n") else -1]
         return 200, self.put(name, body)
+
+
+def unpack(headers, body):
+    """The name and the content in a multipart upload."""
+    message = f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode() + body
+    boundary = email.message_from_bytes(message).get_boundary().encode()
+    parts = body.split(b"--" + boundary)[1:3]
+    about, body = (re.split(rb"\r?\n\r?\n", part, maxsplit=1)[1] for part in parts)
+    return json.loads(about)["name"], body[: -2 if about.endswith(b"\r\n") else -1]
 
 
 @contextlib.contextmanager

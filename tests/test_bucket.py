@@ -1,18 +1,24 @@
 """Workdirs, checkpoints and data under gs://, against a stand-in for Cloud Storage."""
 
 import json
+import os
 import re
 import signal
 import threading
 import time
 
 import bucket
-import fsspec
+import gcsfs
 import pytest
+from etils.epath import backend
 from support import ROOT, run_command, write_folder
 from toy_runs import STEPS, finish, start, wait_for
 
-from context_jax.training import lease
+from context_jax import InputError
+from context_jax.files import absolute
+from context_jax.training import lease, workdir
+
+LOCK = "gs://bucket/run/.lock"
 
 
 @pytest.fixture
@@ -21,6 +27,16 @@ def storage(monkeypatch):
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
         yield storage
+
+
+@pytest.fixture
+def client(storage, monkeypatch):
+    """For a test that reaches the stand-in from this process, not from a command."""
+    address = os.environ["STORAGE_EMULATOR_HOST"]
+    files = gcsfs.core.GCSFileSystem(token="anon", endpoint_url=address, skip_instance_cache=True)
+    monkeypatch.setattr(lease.fsspec, "filesystem", lambda _: files)
+    monkeypatch.setattr(backend.fsspec_backend, "fs", lambda _: files)
+    monkeypatch.setattr(lease, "_BEAT", 0.1)
 
 
 def copy(folder, storage, prefix):
@@ -32,6 +48,7 @@ def copy(folder, storage, prefix):
 def test_a_run_lives_in_a_bucket_from_its_data_to_its_scores(storage, tmp_path):
     copy(ROOT / "tests/formats/1/sets", storage, "sets")
     copy(write_folder(tmp_path / "held_out"), storage, "held out")
+    storage.put(other := "run1/checkpoints/25/params/x", b"")  # What run[1] matches as a pattern.
     flags = [
         "--config.data.root=gs://bucket/sets",
         "--config.data.train=scans",
@@ -39,25 +56,28 @@ def test_a_run_lives_in_a_bucket_from_its_data_to_its_scores(storage, tmp_path):
         "--config.report.checkpoint_every=25",
         "--config.report.keep_checkpoints=1",
     ]
-    (process,) = start("gs://bucket/run", *flags, cwd=tmp_path)
-    wait_for(lambda: "run/metrics.jsonl" in storage.objects, [process])
+    (process,) = start("gs://bucket/run[1]", *flags, cwd=tmp_path)
+    wait_for(lambda: "run[1]/metrics.jsonl" in storage.objects, [process])
     process.send_signal(signal.SIGTERM)
     assert "Stopped at step" in finish([process])[0]
-    for name in [name for name in storage.objects if name.startswith("run/checkpoints/")]:
+    for name in [name for name in storage.objects if name.startswith("run[1]/checkpoints/")]:
         if "/params/" not in name:  # A newer checkpoint, which has lost its parameters.
             newer = re.sub(r"checkpoints/\d+", "checkpoints/59", name)
             storage.put(newer, storage.objects[name][0])
-    errors = finish(start("gs://bucket/run", *flags, cwd=tmp_path, hosts=2))[0]
-    assert "It is now gs://bucket/run/damaged/59" in errors and "Resuming" in errors
+    errors = finish(start("gs://bucket/run[1]", *flags, cwd=tmp_path, hosts=2))[0]
+    assert "It is now gs://bucket/run[1]/damaged/59" in errors and "Resuming" in errors
 
-    lines = storage.objects["run/metrics.jsonl"][0].splitlines()
+    lines = storage.objects["run[1]/metrics.jsonl"][0].splitlines()
     assert [json.loads(line)["step"] for line in lines] == list(range(1, STEPS + 1))
-    steps = {name.split("/")[2] for name in storage.objects if name.startswith("run/checkpoints/")}
-    assert steps == {str(STEPS)} and "run/.lock" not in storage.objects
-    assert sum(name.startswith("run/tensorboard/") for name in storage.objects) == 2
+    steps = {
+        name.split("/")[2] for name in storage.objects if name.startswith("run[1]/checkpoints/")
+    }
+    assert steps == {str(STEPS)} and "run[1]/.lock" not in storage.objects
+    assert other in storage.objects
+    assert sum(name.startswith("run[1]/tensorboard/") for name in storage.objects) == 2
 
     flags = "--dataset=gs://bucket/held out", "--output=gs://bucket/scores", "--trials=1"
-    run_command("evaluate", "--checkpoint=gs://bucket/run/best", *flags, cwd=tmp_path)
+    run_command("evaluate", "--checkpoint=gs://bucket/run[1]/best", *flags, cwd=tmp_path)
     assert json.loads(storage.objects["scores/metrics.json"][0])["images"] == 3
     assert [path.name for path in tmp_path.iterdir()] == ["held_out"]  # No folder named "gs:".
 
@@ -67,17 +87,16 @@ def test_a_bucket_that_refuses_gives_one_error(storage):
     assert "Check your credentials" in run_command("convert", *flags, status=1)[1]
 
 
-def test_a_lease_is_refused_while_its_holder_lives_and_taken_over_once_it_is_dead(monkeypatch):
-    monkeypatch.setattr(lease, "_BEAT", 0.1)
-    url = "memory://run/.lock"
-    with lease.lease(url), pytest.raises(BlockingIOError), lease.lease(url):
+def test_a_lease_is_refused_while_its_holder_lives_and_taken_over_once_it_is_dead(storage, client):
+    with lease.Lease(LOCK), pytest.raises(BlockingIOError), lease.Lease(LOCK):
         pass
-    fsspec.filesystem("memory").pipe_file(url, b"a holder that was killed")
+    assert not storage.objects
+    storage.put("run/.lock", b"a holder that was killed")
     winners = []
 
     def contend():
         try:
-            with lease.lease(url):
+            with lease.Lease(LOCK):
                 winners.append(threading.get_ident())
                 time.sleep(1)
         except BlockingIOError:
@@ -87,3 +106,31 @@ def test_a_lease_is_refused_while_its_holder_lives_and_taken_over_once_it_is_dea
     for act in (threading.Thread.start, threading.Thread.join):
         list(map(act, rivals))
     assert len(winners) == 1
+
+
+def test_a_holder_notices_a_takeover_and_leaves_the_new_lock_alone(storage, client):
+    with lease.Lease(LOCK) as held:
+        storage.put("run/.lock", storage.objects["run/.lock"][0])  # A write whose answer was lost.
+        time.sleep(0.3)
+        held.check()
+        storage.put("run/.lock", b"a rival")
+        time.sleep(0.3)
+        with pytest.raises(InputError, match="Another run has taken over gs://bucket/run"):
+            held.check()
+    assert storage.objects["run/.lock"][0] == b"a rival"
+
+
+def test_a_holder_that_was_paused_asks_before_it_writes(storage, client, monkeypatch):
+    monkeypatch.setattr(lease.Lease, "_keep", lambda _: None)
+    with workdir.claim(absolute("gs://bucket/run")) as guard:
+        storage.put("run/.lock", b"a rival")
+        time.sleep(0.2)
+        with pytest.raises(InputError, match="taken over"):
+            guard()
+
+
+def test_a_folder_in_a_bucket_that_is_no_workdir_is_refused(storage, client):
+    storage.put("run/metrics.jsonl", b"mine")
+    with pytest.raises(InputError, match="not empty"), workdir.claim(absolute("gs://bucket/run")):
+        pass
+    assert list(storage.objects) == ["run/metrics.jsonl"]

@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from etils import epath
 
 from context_jax.config import DataConfig, ModelConfig
-from context_jax.data import prepared, synthetic
+from context_jax.data import fonts, prepared, synthetic
 from context_jax.data.folder import open_folder, subfolders
+from context_jax.data.records import digest_of
 from context_jax.data.scenes import source as photos
-from context_jax.data.source import Source
+from context_jax.data.source import Source, StoredSource
 from context_jax.errors import InputError
-from context_jax.files import location
+from context_jax.files import digest, location
+from context_jax.streams import in_threads
 
 # The splits of each rendered set.
 RENDERED = dict.fromkeys(synthetic.TASKS, synthetic.SPLITS) | {photos.NAME: photos.SPLITS}
@@ -56,6 +58,15 @@ def check(spec: str, cfg: DataConfig) -> None:
     )
 
 
+def fingerprint(source: Source, cfg: DataConfig) -> str:
+    """The same for a set that was copied or moved, and another once its content has changed."""
+    if isinstance(source, StoredSource):
+        return source.fingerprint()
+    suffixes = {"fonts": fonts.SUFFIXES, "backgrounds": (), "words": ()}
+    paths = (synthetic.listed(x, getattr(cfg.synthetic, x), only) for x, only in suffixes.items())
+    return digest_of([source.name, len(source), [list(in_threads(digest, x)) for x in paths]])
+
+
 def validation_spec(cfg: DataConfig) -> str | None:
     """The set that is named, or else the first training set's validation split, if it has one."""
     if cfg.validation:
@@ -72,7 +83,7 @@ def splits(name: str, cfg: DataConfig) -> Sequence[str]:
 
 
 def split_spec(spec: str) -> tuple[str, str]:
-    match = re.fullmatch(r"(.+?):(\w+(?:\[[0-9%:]+\])?)", spec)
+    match = re.fullmatch(r"(.+?):(\w+(?:\[[0-9%:]+\])?)", spec, re.DOTALL)
     return (match[1], match[2]) if match else (spec, "train")
 
 

@@ -8,20 +8,27 @@ from typing import Any
 
 import tensorflow_datasets as tfds
 from etils import epath
+from google.protobuf import json_format
 
 from context_jax.config import LABELS, LabelFormat
-from context_jax.data.records import File, Notes, Record, Word
+from context_jax.data.literal_paths import plain
+from context_jax.data.records import File, Notes, Record, Word, digest_of
 from context_jax.data.source import StoredSource
 from context_jax.errors import InputError
 
 FORMAT_VERSION = 1
 ROLES = ("image", *LABELS)
+_SAMPLED = 16  # Records that go into a fingerprint.
 
 
 def describe(sources: Mapping[str, StoredSource]) -> dict[str, Any]:
     """The metadata of a set that we prepare, given the source of each split."""
     about = {
-        split: {"labels": sorted(s.labels), "label_format": dataclasses.asdict(s.label_format)}
+        split: {
+            "labels": sorted(s.labels),
+            "label_format": dataclasses.asdict(s.label_format),
+            "fingerprint": s.fingerprint(),
+        }
         for split, s in sources.items()
     }
     return {"format_version": FORMAT_VERSION, "context_jax_splits": about}
@@ -70,7 +77,9 @@ class PreparedSource(StoredSource):
         except (ValueError, AssertionError) as error:
             raise InputError(f"{name} selects no examples. A slice looks like [:25%].") from error
         self._has_notes = bool(ours)
-        if not ours:
+        if ours:  # The first release recorded no fingerprint, and then the size has to do.
+            self._digest = ours.get("fingerprint") or str(info.splits[whole].num_bytes)
+        else:
             self.check()
         # Ours were checked when they were prepared, but a copy may since have lost a shard.
         for end in itertools.accumulate(part.take for part in info.splits[split].file_instructions):
@@ -78,6 +87,12 @@ class PreparedSource(StoredSource):
 
     def __len__(self) -> int:
         return len(self._records)
+
+    def fingerprint(self) -> str:
+        """A few records tell the slices of a split apart, without reading all of it."""
+        sample = range(0, len(self), -(-len(self) // _SAMPLED))
+        records = [self.record(index).digest() for index in sample]
+        return digest_of([self._digest, len(self), dataclasses.astuple(self.label_format), records])
 
     def record(self, index: int) -> Record:
         try:
@@ -94,7 +109,7 @@ class PreparedSource(StoredSource):
 
 def _builder(directory: epath.Path) -> tfds.core.DatasetBuilder:
     try:
-        return tfds.builder_from_directory(directory)
-    except Exception as error:  # From TFDS, or from the parsers of its JSON and protocol buffers.
+        return tfds.builder_from_directory(plain(directory))
+    except (FileNotFoundError, ValueError, json_format.ParseError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"{directory} is damaged, so prepare it again: {reason}") from error

@@ -1,9 +1,12 @@
 """An example as its files hold it, and how that becomes an aligned, upright triplet."""
 
+import hashlib
+import json
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from context_jax import images, modes
@@ -40,6 +43,15 @@ class Record(NamedTuple):
     mask: File | None = None
     notes: Notes = Notes()
 
+    def digest(self) -> str:
+        """Of the files' contents, wherever they are and whatever they are called."""
+        files = self.image, self.erased, self.mask
+        return digest_of([file and hashlib.sha256(file.content).hexdigest() for file in files])
+
+
+def digest_of(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
 
 def decode(record: Record, labels: LabelFormat, check: bool = False) -> Triplet:
     """`check` adds the slower tests of a mask's meaning, which one pass over a data set needs."""
@@ -62,6 +74,12 @@ def decode(record: Record, labels: LabelFormat, check: bool = False) -> Triplet:
         if check:
             check_mask(file, labels, record.mask.name)
     return Triplet(image, erased, mask)
+
+
+def derived_mask(example: Triplet) -> Image.Image:
+    """Text is wherever the image and its erased label differ."""
+    image, erased, _ = images.resize(example, example.image.size)
+    return Image.fromarray(images.differs(np.asarray(image), np.asarray(erased))).convert("L")
 
 
 def open_picture(file: File) -> Image.Image:

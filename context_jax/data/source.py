@@ -11,7 +11,7 @@ from PIL import Image
 from context_jax import hosts, progress
 from context_jax.config import Label, LabelFormat
 from context_jax.data.mask_checks import describe_values
-from context_jax.data.records import Notes, Record, decode, open_picture
+from context_jax.data.records import Notes, Record, decode, derived_mask, digest_of, open_picture
 from context_jax.errors import InputError, listing
 from context_jax.images import TEXT, Triplet, open_header, open_image, orientation, turn_upright
 from context_jax.streams import in_threads
@@ -76,12 +76,23 @@ class StoredSource(Source):
     def __init__(self, name: str, labels: frozenset[Label], label_format: LabelFormat) -> None:
         super().__init__(name, labels)
         self.label_format = label_format
+        self._derives_masks, self._digest = False, ""
 
     @abc.abstractmethod
     def record(self, index: int) -> Record: ...
 
     def read(self, index: int) -> Triplet:
-        return decode(self.record(index), self.label_format)
+        example = decode(self.record(index), self.label_format)
+        return example._replace(mask=derived_mask(example)) if self._derives_masks else example
+
+    def derive_masks(self) -> None:
+        """Gives masks to a set that has only erased labels."""
+        self._derives_masks, self.labels = True, self.labels | {"mask"}
+        self._cache, self._cached_bytes = {}, 0
+
+    def fingerprint(self) -> str:
+        """Tells other content from a copy. It is free, since `check` has read every file."""
+        return self._digest
 
     def example_name(self, index: int) -> str:
         return self.record(index).name
@@ -98,14 +109,16 @@ class StoredSource(Source):
         return turn_upright(stored, orientation(stored))
 
     def check(self, problems: Sequence[str] = ()) -> None:
-        has_text: dict[int, bool] = {}
+        found: dict[int, tuple[str, bool | None]] = {}
 
         def read(index: int) -> None:
-            if mask := decode(self.record(index), self.label_format, check=True).mask:
-                has_text[index] = mask.histogram()[TEXT] > 0
+            mask = decode(record := self.record(index), self.label_format, check=True).mask
+            found[index] = record.digest(), mask.histogram()[TEXT] > 0 if mask else None
 
         check_each(self.name, read, range(len(self)), problems)
-        has_text = {index: has for part in hosts.gather(has_text) for index, has in part.items()}
+        found = {index: facts for part in hosts.gather(found) for index, facts in part.items()}
+        self._digest = digest_of([found[index][0] for index in range(len(self))])
+        has_text = {index: has for index, (_, has) in found.items() if has is not None}
         if has_text and not any(has_text.values()) and (file := self.record(min(has_text)).mask):
             raise InputError(
                 f"No mask of {self.name} has any text with --config.data.labels.text="

@@ -4,18 +4,21 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, Self
 
+import fsspec
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
+from orbax.checkpoint.utils import TMP_DIR_SUFFIX
 
 from context_jax import hosts, sharding
-from context_jax.config import Config
+from context_jax.config import Config, Label
+from context_jax.data.literal_paths import plain
 from context_jax.errors import InputError
-from context_jax.files import write_file
+from context_jax.files import is_url, make_folder
 from context_jax.training.step import TrainState
 from context_jax.weights import Weights, store
 
@@ -25,17 +28,24 @@ _log = logging.getLogger(__name__)
 class Checkpoints:
     """The latest states, and the best weights so far. All hosts must make the same calls.
 
-    Saves run in the background, and an older checkpoint is deleted only once a newer one is whole.
-    Leaving the `with` block waits for them.
+    Saves run in the background, and an older checkpoint is deleted only once a newer one has been
+    opened again. Leaving the `with` block waits for them. `guard` raises if the workdir is no
+    longer this run's to write.
     """
 
-    def __init__(self, workdir: epath.Path, cfg: Config) -> None:
-        self._workdir, self._model = workdir, cfg.model
+    def __init__(
+        self, workdir: epath.Path, cfg: Config, guard: Callable[[], None] = lambda: None
+    ) -> None:
+        self._workdir, self._model, self._guard = workdir, cfg.model, guard
+        self._unfinished = workdir
         # Scores compare only if these are the same, and a resumed run may change them.
         self._contest = [cfg.data.validation, cfg.report.validation_examples, cfg.report.best_by]
+        with hosts.together():
+            guard()  # Opening a manager deletes unfinished saves.
+        make_folder(workdir)
         with self._writing():
-            self._latest = _manager(workdir / "checkpoints", cfg.report.keep_checkpoints)
-            self._best = _manager(workdir / "best", 1)
+            self._latest = self._manager("checkpoints", cfg.report.keep_checkpoints)
+            self._best = self._manager("best", 1)
         self._best_score = -math.inf
         if (step := self._best.latest_step()) is not None:
             with contextlib.suppress(InputError):  # A damaged one is no standard to beat.
@@ -86,6 +96,9 @@ class Checkpoints:
         score: float | None = None,
     ) -> None:
         self._wait()
+        with hosts.together():
+            self._guard()
+        self._unfinished = manager.directory / str(step)
         items = store.save_items(Weights(self._model, state.params), optimizer)
         if score is not None:
             items["score"] = ocp.args.JsonSave({"value": score, "contest": self._contest})
@@ -102,25 +115,36 @@ class Checkpoints:
                 break
             time.sleep(0.02)
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except jax.errors.JaxRuntimeError:
-            raise
-        except Exception as error:  # Orbax and TensorStore report a full disk with many types.
-            raise InputError(
-                f"A checkpoint cannot be written in {self._workdir}: {store.reason(error)}. "
-                "The earlier ones are whole. Make room, and run the same command again."
-            ) from error
+    def _manager(self, folder: str, keep: int) -> ocp.CheckpointManager:
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=keep,
+            cleanup_tmp_directories=True,
+            async_options=ocp.AsyncOptions(post_finalization_callback=self._approve),
+        )
+        return ocp.CheckpointManager(plain(self._workdir) / folder, options=options)
+
+    def _approve(self) -> None:
+        """Orbax calls this in the background on the first host, just before it commits a save."""
+        path = self._unfinished  # On a disk it has another name until then, and in a bucket not.
+        store.reopen(path if path.exists() else path.with_name(path.name + TMP_DIR_SUFFIX))
+        self._guard()
+
+    def _writing(self) -> contextlib.AbstractContextManager[None]:
+        return store.writing("A checkpoint", f" The earlier ones in {self._workdir} are whole.")
 
 
-def restore_latest(workdir: epath.Path, steps: list[int], like: TrainState) -> TrainState:
+def restore_latest(
+    workdir: epath.Path,
+    steps: list[int],
+    like: TrainState,
+    outputs: tuple[Label, ...],
+    guard: Callable[[], None],
+) -> TrainState:
     """Reads the newest of `steps` that is whole into the shardings of `like`, whatever wrote it."""
     damaged: dict[int, store.DamagedError] = {}
     for step in sorted(steps * 2, reverse=True):  # Each twice, as a failure may be a passing one.
         try:
-            params, optimizer = _restore(workdir / "checkpoints" / str(step), like)
+            params, optimizer = _restore(workdir / "checkpoints" / str(step), like, outputs)
         except store.DamagedError as error:
             damaged[step] = error.with_traceback(None)  # Its frames hold a whole state.
             continue
@@ -128,18 +152,26 @@ def restore_latest(workdir: epath.Path, steps: list[int], like: TrainState) -> T
         # Only now, when the storage has shown that it works, is anything moved.
         with hosts.together():
             for bad, damage in damaged.items() if hosts.index() == 0 else ():
+                guard()
                 place = _set_aside(workdir, bad)
                 _log.warning("%s\nIt is now %s; going back to step %d.", damage, place, step)
         return TrainState(jax.device_put(np.int32(step), like.step.sharding), params, optimizer)
     raise hosts.SharedError(f"{damaged[max(steps)]}\n{workdir} has no other that is whole.")
 
 
-def _restore(directory: epath.Path, like: TrainState) -> tuple[Any, Any]:
+def _restore(
+    directory: epath.Path, like: TrainState, outputs: tuple[Label, ...]
+) -> tuple[Any, Any]:
     """Each host reads its own part, and all raise if any finds damage."""
     damage = None
     with hosts.together():
         try:
             description = store.read_description(directory)
+            if (had := tuple(description["model"]["outputs"])) != outputs:
+                raise InputError(
+                    f"{directory} gives {' and '.join(had)}, but the data now has labels for "
+                    f"{' and '.join(outputs)}. Put its labels back, or choose a new --workdir."
+                )
             saved = store.restore(
                 directory,
                 params=ocp.args.StandardRestore(like.params),
@@ -156,13 +188,15 @@ def _restore(directory: epath.Path, like: TrainState) -> tuple[Any, Any]:
 def _set_aside(workdir: epath.Path, step: int) -> epath.Path:
     """Among the others, a damaged checkpoint would count as one of those that are kept."""
     place = workdir / "damaged" / f"{step}-{time.strftime('%Y%m%d-%H%M%S')}"
+    path = workdir / "checkpoints" / str(step)
     try:
-        write_file(place.parent / ".keep", "")  # A bucket has no empty folders to move into.
-        return (workdir / "checkpoints" / str(step)).rename(place)
+        make_folder(place.parent)
+        if not is_url(path):
+            return path.rename(place)
+        bucket = fsspec.filesystem("gcs")  # Its own `mv` would read both names as patterns.
+        for name in bucket.find(str(path)):
+            bucket.cp_file(name, str(place / epath.Path(f"gs://{name}").relative_to(path)))
+        path.rmtree()
+        return place
     except OSError as error:
         raise InputError(f"The damaged checkpoint {step} cannot be moved: {error}") from error
-
-
-def _manager(directory: epath.Path, keep: int) -> ocp.CheckpointManager:
-    options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-    return ocp.CheckpointManager(directory, options=options)

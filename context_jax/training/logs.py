@@ -6,7 +6,7 @@ import math
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,8 +19,8 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from context_jax import progress
-from context_jax.errors import InputError
 from context_jax.files import is_url
+from context_jax.weights import store
 
 _LINES, _BOARD = "metrics.jsonl", "tensorboard"
 
@@ -119,12 +119,5 @@ class Logs:
         mean = metrics.Average(total=np.float64(total), count=np.float64(count))
         self._means[name] = self._means[name].merge(mean) if name in self._means else mean
 
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise InputError(
-                f"The logs cannot be written in {self._workdir}: {error.strerror or error}. "
-                "The checkpoints are whole. Make room, and run the same command again."
-            ) from error
+    def _writing(self) -> contextlib.AbstractContextManager[None]:
+        return store.writing("The logs", f" The checkpoints in {self._workdir} are whole.")

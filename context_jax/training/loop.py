@@ -23,6 +23,7 @@ from context_jax.training.inputs import Inputs
 from context_jax.training.logs import Logs
 from context_jax.training.step import TrainState, make_train_step
 from context_jax.training.validation import Validation, validate
+from context_jax.training.workdir import Guard
 
 _MOST_SKIPPED = 10  # Steps in a row whose loss or gradient is not finite.
 
@@ -33,6 +34,7 @@ class Run(NamedTuple):
     mesh: Mesh
     inputs: Inputs
     stages: list[schedule.Stage]
+    guard: Guard
 
     @property
     def steps(self) -> int:
@@ -54,13 +56,14 @@ def take_steps(run: Run, state: TrainState) -> TrainState:
     def save(step: int) -> None:
         with hosts.together():
             if logs:
+                run.guard()
                 logs.sync()
         if step > start:
             checkpoints.save(step, state)
 
     with contextlib.ExitStack() as stack:
         signals = stack.enter_context(_deferred_signals())
-        checkpoints = stack.enter_context(Checkpoints(run.workdir, cfg))
+        checkpoints = stack.enter_context(Checkpoints(run.workdir, cfg, run.guard))
         stream = stack.enter_context(contextlib.closing(_batches(run, data, start)))
         with hosts.together():
             is_first = hosts.index() == 0
@@ -92,6 +95,7 @@ def take_steps(run: Run, state: TrainState) -> TrainState:
                         raise  # The others do not know of it, and a save needs them all.
                     failure = error
             with hosts.together():
+                run.guard(is_writing=False)
                 checkpoints.check()
                 if logs:
                     logs.write_step(step, values, validation.scores if validation else {})

@@ -14,9 +14,15 @@ from context_jax.model import Params
 _NOT_DECAYED = ("bias", "scale", "alphas", "positions")
 
 
-def make_optimizer(cfg: OptimizerConfig, model: ModelConfig) -> optax.GradientTransformation:
+def make_optimizer(
+    cfg: OptimizerConfig, model: ModelConfig, idle: tuple[str, ...] = ()
+) -> optax.GradientTransformation:
+    """`idle` names the modules that get no gradient, which decay alone would wear away."""
+
     def is_decayed(params: Params) -> Mapping:
-        return traverse_util.path_aware_map(lambda path, _: path[-1] not in _NOT_DECAYED, params)
+        return traverse_util.path_aware_map(
+            lambda path, _: path[-1] not in _NOT_DECAYED and path[0] not in idle, params
+        )
 
     def slow_lower_layers(path: tuple, update: jax.Array) -> jax.Array:
         # The embedding is layer 0, block i is layer i + 1, and what starts fresh is on top.

@@ -27,9 +27,14 @@ def train(cfg: Config, directory: str) -> bool:
     """Trains in `directory`, going on from its latest checkpoint. False if a signal stopped it."""
     with contextlib.ExitStack() as stack, sharding.explain_out_of_memory(MEMORY_REMEDY):
         with hosts.together():
-            run, saved = _prepare(cfg, absolute(directory), stack)
+            run, saved, recipe = _prepare(cfg, absolute(directory), stack)
         if saved:
-            state = restore_latest(run.workdir, saved, abstract_state(run.cfg, run.mesh))
+            like = abstract_state(run.cfg, run.mesh)
+            state = restore_latest(run.workdir, saved, like, run.cfg.model.outputs, run.guard)
+            with hosts.together():
+                if recipe:  # The data may have moved, or had no fingerprints until now.
+                    run.guard()
+                    workdir.record_recipe(run.workdir, recipe)
             _log.info("Resuming %s from step %d.", directory, int(state.step))
         else:
             state = init_state(run.cfg, run.mesh, run.inputs.pretrained)
@@ -44,36 +49,47 @@ def train(cfg: Config, directory: str) -> bool:
             validation = validate(run.cfg, run.mesh, run.inputs, state.params, is_final=True)
             with hosts.together():
                 if hosts.index() == 0:
+                    run.guard()
                     _report(validation, source.name, location(directory) / "eval")
         else:
             _log.info("Finished; the model is in %s. Set data.validation to score it.", directory)
         return True
 
 
-def _prepare(cfg: Config, path: epath.Path, stack: contextlib.ExitStack) -> tuple[Run, list[int]]:
-    """The run and the steps that it has saved. The first host alone looks after the workdir."""
+def _prepare(
+    cfg: Config, path: epath.Path, stack: contextlib.ExitStack
+) -> tuple[Run, list[int], workdir.Recipe]:
+    """The run, the steps that it has saved, and on the first host its recipe.
+
+    The first host alone looks after the workdir.
+    """
     mesh, is_first = sharding.make_mesh(cfg.mesh.fsdp), hosts.index() == 0
     accumulation_steps(cfg, mesh)  # Refuses a batch that does not fit the mesh.
     workdir.check_hosts_agree(path, cfg)
-    if is_first:
-        stack.enter_context(workdir.claim(path))
+    guard = stack.enter_context(workdir.claim(path)) if is_first else workdir.unguarded
     saved = hosts.gather(store.saved_steps(path / "checkpoints") if is_first else [])[0]
-    inputs = open_inputs(cfg, is_resuming=bool(saved))
+    earlier = hosts.gather(workdir.read_recipe(path) if is_first else {})[0]
+    inputs = open_inputs(cfg, earlier.get("outputs", ()) if saved else None)
     sizes = {name: len(source) for name, source in inputs.training.items()}
+    recipe = workdir.make_recipe(cfg, inputs) if is_first else {}
+    guard()
     if is_first and (saved or store.saved_steps(path / "best")):
-        workdir.check_recipe(path, cfg, sizes)
+        workdir.check_recipe(path, earlier, recipe)
     elif is_first:
-        workdir.record_recipe(path, cfg, sizes)
+        workdir.record_recipe(path, recipe)
+    # So that the optimizer leaves alone what only erased labels can teach.
+    if not any("erased" in source.labels for source in inputs.training.values()):
+        cfg = dataclasses.replace(cfg, loss=dataclasses.replace(cfg.loss, erased_weight=0.0))
     # A CPU that runs out of memory gives no error that could suggest this: the run is killed.
     remat = cfg.model.remat or any(
         hosts.gather(sharding.crowds_the_host(abstract_state(cfg, mesh)))
     )
     cfg = dataclasses.replace(cfg, model=dataclasses.replace(inputs.model, remat=remat))
-    run = Run(cfg, path, mesh, inputs, schedule.plan(cfg, sizes))
+    run = Run(cfg, path, mesh, inputs, schedule.plan(cfg, sizes), guard)
     if is_first:
         _describe(run)
     workdir.check_shared(path)
-    return run, saved
+    return run, saved, recipe
 
 
 def _describe(run: Run) -> None:

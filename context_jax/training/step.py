@@ -79,7 +79,7 @@ def make_train_step(
     cfg: Config, schedule: optax.Schedule, mesh: Mesh | AbstractMesh
 ) -> jax.stages.Wrapped:
     """The step donates its state. Call it with `mesh` set as the current mesh."""
-    optimizer, shardings = make_optimizer(cfg.optimizer, cfg.model), _shardings(cfg, mesh)
+    optimizer, shardings = optimizer_of(cfg), _shardings(cfg, mesh)
 
     def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, Scalars]:
         gradients, terms = compute_gradients(cfg, mesh, state.params, batch)
@@ -146,9 +146,13 @@ def loss_of_part(
     return total_loss(cfg.loss, terms), terms
 
 
+def optimizer_of(cfg: Config) -> optax.GradientTransformation:
+    """Without the erased term, the small network's fill stays as it is."""
+    return make_optimizer(cfg.optimizer, cfg.model, () if cfg.loss.erased_weight else ("fill",))
+
+
 def _start(cfg: Config, params: Params) -> TrainState:
-    optimizer = make_optimizer(cfg.optimizer, cfg.model)
-    return TrainState(jnp.zeros((), jnp.int32), params, optimizer.init(params))
+    return TrainState(jnp.zeros((), jnp.int32), params, optimizer_of(cfg).init(params))
 
 
 def _shardings(cfg: Config, mesh: Mesh | AbstractMesh) -> TrainState:

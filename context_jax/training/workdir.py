@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import json
+import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import filelock
 from etils import epath
@@ -12,9 +13,11 @@ from flax import traverse_util
 
 from context_jax import hosts
 from context_jax.config import Config
-from context_jax.errors import InputError
+from context_jax.data import catalog
+from context_jax.errors import InputError, listing
 from context_jax.files import is_url, write_file
-from context_jax.training.lease import lease
+from context_jax.training.inputs import Inputs
+from context_jax.training.schedule import data_by_stage
 
 # Settings that may differ on resuming, as they change how a run is carried out but not what it is.
 _FREE = (
@@ -29,16 +32,40 @@ _FREE = (
     "data.synthetic.held_out",
 )
 _LOCAL = {"data.root", "data.workers", "data.cache_gb"}  # These may even differ between hosts.
+# These only say where the data is, and its fingerprints say what it is.
+_PLACES = (
+    "data.train",
+    "data.finetune",
+    "data.synthetic.fonts",
+    "data.synthetic.backgrounds",
+    "data.synthetic.words",
+)
+# What a start that failed early, or the system, leaves in a folder that is otherwise empty.
+_LEFTOVERS = re.compile(r"\.lock|\.[0-9a-f]{16}\.partial|\.DS_Store|lost\+found")
+
+Recipe = dict[str, Any]  # The content of config.json.
+
+
+class Guard(Protocol):
+    def __call__(self, is_writing: bool = True) -> None:
+        """Raises if the workdir is no longer this run's."""
+
+
+def unguarded(is_writing: bool = True) -> None:
+    """For a lock that cannot be lost, and for the hosts that hold none."""
 
 
 @contextlib.contextmanager
-def claim(workdir: epath.Path) -> Iterator[None]:
+def claim(workdir: epath.Path) -> Iterator[Guard]:
     """Creates the workdir and locks it. The lock ends with the process, however that ends."""
-    name = str(workdir / ".lock")
+    name, guard = str(workdir / ".lock"), unguarded
     with contextlib.ExitStack() as stack:
         try:
+            _refuse_foreign(workdir)
             if is_url(workdir):
-                stack.enter_context(lease(name))
+                from context_jax.training.lease import Lease  # gcsfs is slow to import.
+
+                guard = stack.enter_context(Lease(name)).check
             else:
                 workdir.mkdir(parents=True, exist_ok=True)
                 stack.enter_context(filelock.FileLock(name, blocking=False))
@@ -48,7 +75,17 @@ def claim(workdir: epath.Path) -> Iterator[None]:
         except OSError as error:
             reason = error.strerror or error
             raise InputError(f"The workdir {workdir} cannot be written: {reason}.") from error
-        yield
+        yield guard
+
+
+def _refuse_foreign(workdir: epath.Path) -> None:
+    paths = [path for path in workdir.iterdir() if path != workdir] if workdir.is_dir() else []
+    names = sorted(path.name for path in paths if not _LEFTOVERS.fullmatch(path.name))
+    if names and not read_recipe(workdir):
+        raise InputError(
+            f"{workdir} is not empty, and has no config.json of a training run. Choose a new or "
+            f"empty --workdir. It holds:{listing(names, limit=5)}"
+        )
 
 
 def check_hosts_agree(workdir: epath.Path, cfg: Config) -> None:
@@ -74,28 +111,48 @@ def check_shared(workdir: epath.Path) -> None:
         )
 
 
-def record_recipe(workdir: epath.Path, cfg: Config, sizes: dict[str, int]) -> None:
-    write_file(workdir / "config.json", json.dumps(_recipe(cfg, sizes), indent=2) + "\n")
-
-
-def check_recipe(workdir: epath.Path, cfg: Config, sizes: dict[str, int]) -> None:
-    """Refuses to continue a run with other settings or data sets of other sizes."""
+def read_recipe(workdir: epath.Path) -> Recipe:
+    """Empty if config.json is absent or is some other program's."""
     try:
-        saved = json.loads((workdir / "config.json").read_text())
-    except (OSError, ValueError) as error:
-        raise InputError(f"{workdir} has checkpoints but no readable config.json.") from error
+        found = json.loads((workdir / "config.json").read_bytes())
+    except (FileNotFoundError, IsADirectoryError, ValueError):
+        return {}
+    keys = "config", "examples"
+    is_ours = isinstance(found, dict) and all(isinstance(found.get(key), dict) for key in keys)
+    return found if is_ours and "model" in found["config"] else {}
+
+
+def make_recipe(cfg: Config, inputs: Inputs) -> Recipe:
+    sources = inputs.training.items()
+    return {
+        "config": dataclasses.asdict(cfg),
+        "outputs": inputs.model.outputs,
+        "examples": {name: len(source) for name, source in sources},
+        "fingerprints": {name: catalog.fingerprint(source, cfg.data) for name, source in sources},
+    }
+
+
+def record_recipe(workdir: epath.Path, recipe: Recipe) -> None:
+    write_file(workdir / "config.json", json.dumps(recipe, indent=2) + "\n")
+
+
+def check_recipe(workdir: epath.Path, saved: Recipe, recipe: Recipe) -> None:
+    """Refuses to continue a run with other settings or other data."""
     # Through Config, so that a setting added since the run began counts as its default.
-    recipes = _recipe(Config.from_dict(saved["config"]), saved["examples"]), _recipe(cfg, sizes)
-    before, now = (_flat(recipe["config"]) for recipe in recipes)
+    old, new = (Config.from_dict(x["config"]) for x in (saved, recipe))
+    before, now = (_flat(dataclasses.asdict(cfg)) for cfg in (old, new))
+    had, has = saved.get("fingerprints", {}), recipe["fingerprints"]  # The first release kept none.
+    is_same_data = _by_stage(old, had) == _by_stage(new, has)
     changes = [
         f"{name} was {before[name]!r} and is now {value!r}"
         for name, value in now.items()
-        if value != before[name] and not name.startswith(_FREE)
-    ] + [
-        f"{name} had {count} examples and now has {sizes[name]}"
-        for name, count in saved["examples"].items()
-        if sizes.get(name, count) != count
+        if value != before[name] and not name.startswith(_FREE + _PLACES * is_same_data)
     ]
+    for name, count in recipe["examples"].items():
+        if saved["examples"].get(name, count) != count:
+            changes.append(f"{name} had {saved['examples'][name]} examples and now has {count}")
+        elif had.get(name, has[name]) != has[name]:
+            changes.append(f"the content of {name} has changed")
     if changes:
         raise InputError(
             f"{workdir} holds another run: {'; '.join(changes)}. Choose a new --workdir, and to "
@@ -107,5 +164,5 @@ def _flat(settings: dict[str, Any]) -> dict[str, Any]:
     return traverse_util.flatten_dict(settings, sep=".")
 
 
-def _recipe(cfg: Config, sizes: dict[str, int]) -> dict[str, Any]:
-    return {"config": dataclasses.asdict(cfg), "examples": sizes}
+def _by_stage(cfg: Config, fingerprints: dict[str, str]) -> list[list[str | None]]:
+    return [[fingerprints.get(name) for name in stage] for stage in data_by_stage(cfg)]

@@ -4,8 +4,14 @@ A converted folder and each step of a training run have the same two items, so o
 both. docs/checkpoints.md describes the format.
 """
 
+import contextlib
+import errno
+import json
 import os
 import re
+import traceback
+import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -15,17 +21,18 @@ from etils import epath
 from flax import traverse_util
 
 from context_jax.config import ModelConfig
-from context_jax.errors import InputError, listing
-from context_jax.files import unused
+from context_jax.data.literal_paths import plain
+from context_jax.errors import InputError, is_storage_failure, listing
+from context_jax.files import absolute, is_url, make_folder, unused
 from context_jax.model.network import param_shapes
 from context_jax.weights import Weights
 from context_jax.weights.description import DamagedError, check_version, describe
 
-# Signs, in an error's type or text, that the storage has failed and the checkpoint may be whole.
-_OUTAGE = (
-    "PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED"
-    "|Forbidden|(Permission|Http|Timeout|Connection|Memory)Error"
-)
+# TensorStore raises ValueError, with one of these statuses when its files are at fault...
+_DAMAGE = "NOT_FOUND|DATA_LOSS|OUT_OF_RANGE|FAILED_PRECONDITION"
+# ...and one of these when the storage is, so that the checkpoint may be whole.
+_OUTAGE = "PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|DEADLINE_EXCEEDED|RESOURCE_EXHAUSTED"
+_NO_ROOM = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 
 
 def save_items(weights: Weights, optimizer: Any = None) -> dict[str, ocp.args.CheckpointArgs]:
@@ -38,10 +45,12 @@ def save_items(weights: Weights, optimizer: Any = None) -> dict[str, ocp.args.Ch
 
 
 def save(weights: Weights, directory: str | os.PathLike[str]) -> None:
-    """Writes a new folder, which appears only once it is whole."""
-    path = unused(directory)
-    if path.exists():
-        path.rmdir()
+    """Writes a new folder, which appears only once it has been opened again."""
+    path = draft = unused(directory)
+    if not is_url(path):  # A bucket cannot rename a folder.
+        make_folder((path := path.resolve()).parent)
+        # Always the same name, so that what a killed process left behind is replaced.
+        draft = plain(path.parent) / f".{zlib.crc32(os.fsencode(path.name)):08x}.partial"
     # By default Orbax would hold two more copies: one to save from, and one compressed.
     arrays = ocp.type_handlers.create_type_handler_registry(
         (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
@@ -52,11 +61,27 @@ def save(weights: Weights, directory: str | os.PathLike[str]) -> None:
         config=ocp.JsonCheckpointHandler(),
     )
     items = save_items(weights) | {"params": ocp.args.PyTreeSave(weights.params)}
-    try:
-        with ocp.Checkpointer(ocp.CompositeCheckpointHandler(handler_registry=handlers)) as writer:
-            writer.save(path, ocp.args.Composite(**items))
-    except (OSError, ValueError) as error:
-        raise InputError(f"{directory} cannot be written: {reason(error)}") from error
+    handler = ocp.CompositeCheckpointHandler(handler_registry=handlers)
+    with writing(str(directory)), ocp.Checkpointer(handler) as writer:
+        try:
+            writer.save(draft, ocp.args.Composite(**items), force=True)
+            reopen(draft)
+            if draft != path:
+                os.replace(draft, path)
+        except BaseException:
+            with contextlib.suppress(OSError):
+                draft.rmtree()
+            raise
+
+
+def reopen(directory: epath.Path) -> None:
+    """Opens each array of a new checkpoint. Reading the values too would double a save's cost."""
+    with _reading(directory):
+        description = json.loads((directory / "config" / "metadata").read_bytes())
+        for name in description["checksums"]:
+            tree = ocp.PyTreeCheckpointHandler().metadata(directory / name).tree
+            if not jax.tree.leaves(tree):
+                raise FileNotFoundError(f"{name}/ holds no arrays")
 
 
 def read_description(directory: epath.Path) -> dict[str, Any]:
@@ -65,8 +90,9 @@ def read_description(directory: epath.Path) -> dict[str, Any]:
     return description
 
 
-def load(directory: epath.Path) -> Weights:
+def load(directory: str | os.PathLike[str]) -> Weights:
     """Reads the parameters into host memory, whatever devices they were saved from."""
+    directory = absolute(directory)
     description = read_description(directory)
     cfg = ModelConfig.from_dict(description["model"])
     shapes = param_shapes(cfg)
@@ -83,21 +109,18 @@ def load(directory: epath.Path) -> Weights:
 
 def saved_steps(directory: epath.Path) -> list[int]:
     """Those of a run's numbered checkpoints that were written to the end."""
-    return ocp.utils.checkpoint_steps(directory)
+    return ocp.utils.checkpoint_steps(plain(directory))
 
 
 def restore(directory: epath.Path, **items: ocp.args.CheckpointArgs) -> Any:
     """Each host reads on its own, so that one that fails leaves none waiting."""
     alone = ocp.options.MultiprocessingOptions(None, active_processes={jax.process_index()})
-    try:
-        handler = ocp.CompositeCheckpointHandler()
-        with ocp.Checkpointer(handler, multiprocessing_options=alone) as checkpointer:
-            return checkpointer.restore(directory, ocp.args.Composite(**items))
-    except jax.errors.JaxRuntimeError:
-        raise
-    except Exception as error:  # Orbax and TensorStore report damage with many types.
-        kind = InputError if re.search(_OUTAGE, f"{type(error)} {error}") else DamagedError
-        raise kind(f"The checkpoint {directory} cannot be read: {reason(error)}") from error
+    handler = ocp.CompositeCheckpointHandler()
+    with _reading(directory), ocp.Checkpointer(handler, multiprocessing_options=alone) as reader:
+        for name in items:  # Orbax would raise a KeyError, as a fault in our code might.
+            if not (directory / name).exists():
+                raise FileNotFoundError(f"it has no {name}/")
+        return reader.restore(plain(directory), ocp.args.Composite(**items))
 
 
 def verify(directory: epath.Path, description: dict[str, Any], **trees: Any) -> None:
@@ -107,11 +130,51 @@ def verify(directory: epath.Path, description: dict[str, Any], **trees: Any) -> 
             raise DamagedError(f"The checkpoint {directory} is damaged: {name}/ has changed.")
 
 
-def reason(error: Exception) -> str:
-    """The cause, without the pages of context that TensorStore adds."""
-    if code := re.search(r"os_error_code='([0-9]+)'", str(error)):
-        return os.strerror(int(code[1]))
-    return str(getattr(error, "strerror", None) or error).partition("\n")[0][:300]
+@contextlib.contextmanager
+def writing(name: str, comfort: str = "") -> Iterator[None]:
+    """Explains a failure of the storage. Any other error keeps its traceback."""
+    try:
+        yield
+    except Exception as error:
+        if not (failure := _failure(error)):
+            raise
+        reason, _ = failure
+        remedy = " Make room, and run the same command again." * (reason in _NO_ROOM)
+        raise InputError(f"{name} cannot be written: {reason}.{comfort}{remedy}") from error
+
+
+@contextlib.contextmanager
+def _reading(directory: epath.Path) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not (failure := _failure(error)):
+            raise
+        reason, is_damage = failure
+        kind = DamagedError if is_damage else InputError
+        raise kind(f"The checkpoint {directory} cannot be read: {reason}") from error
+
+
+def _failure(error: BaseException) -> tuple[str, bool] | None:
+    """Why files could not be used, and whether they are damaged; None for any other error."""
+    text = str(error)
+    reason = str(getattr(error, "strerror", None) or text).partition("\n")[0][:300]
+    if isinstance(error, FileNotFoundError | json.JSONDecodeError | UnicodeDecodeError):
+        return reason, True
+    if isinstance(error, KeyError):
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if frame.f_globals["__name__"].startswith("orbax.checkpoint._src.metadata."):
+            return f"its metadata lacks {text}", True
+    if is_storage_failure(error):
+        return reason, False
+    if type(error) is ValueError:
+        if code := re.search(r"os_error_code='([0-9]+)'", text):
+            return os.strerror(int(code[1])), int(code[1]) == errno.ENOENT
+        if status := re.match(f"(?:({_DAMAGE})|{_OUTAGE}): ", text):
+            return reason, bool(status[1])
+    if error.__cause__ and not isinstance(error, InputError):  # Orbax wraps some in its own.
+        return _failure(error.__cause__)
+    return None
 
 
 def _checksum(tree: Any) -> int:
