@@ -53,7 +53,7 @@ def with_alpha(image: Image.Image, mode: str = "RGB") -> Image.Image:
 
 def paste_rgb(image: Image.Image, fill: Image.Image, area: Image.Image) -> Image.Image:
     """A copy of an opaque 8-bit `image`, in its own mode, with `fill` inside the 1-bit `area`."""
-    result = _copy(image)
+    result = bare_copy(image)
     if box := area.getbbox():
         result.paste(from_rgb(fill.crop(box), image), box, area.crop(box))
     return result
@@ -81,12 +81,13 @@ def with_values(
     pixels[changed] = new >= 128 if image.mode == "1" else new
     if hidden.any():  # A palette may have several transparent entries.
         pixels[hidden] = pixels[hidden][0]
-    result = _copy(image)
+    result = bare_copy(image)
     result.frombytes(pixels.tobytes(), "raw", "1;8" if image.mode == "1" else image.mode)
     return result
 
 
-def _copy(image: Image.Image) -> Image.Image:
+def bare_copy(image: Image.Image) -> Image.Image:
+    """Without the metadata that does not affect how it is displayed."""
     result = image.copy()
     result.info = display_info(image)
     return result

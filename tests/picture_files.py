@@ -40,6 +40,11 @@ class Kind(NamedTuple):
         return self.format in ("jpg", "avif") or self.how == "lossy"
 
     @property
+    def has_metadata(self):
+        """Whether `write` can plant the word there."""
+        return self.format != "bmp" and (self.format != "avif" or self.bits == 8)
+
+    @property
     def dtype(self):
         return np.dtype(
             f"{'i' if self.low < 0 or self.how == 'signed' else 'u'}{-(-self.bits // 8)}"
@@ -112,6 +117,9 @@ def write(kind, values, has_words=False, orientation=1):
             content = content.replace(b"Created b", word) + struct.pack(">I4s", 17, b"xml ") + word
         return content
 
+    if kind.format == "avif" and kind.bits > 8:
+        return imagecodecs.avif_encode(flat, 95, bitspersample=kind.bits, speed=10)
+
     tags = exif(orientation) if has_words else Image.Exif()
     if orientation != 1:
         tags[Base.Orientation] = orientation
@@ -159,15 +167,14 @@ def read(kind, content):
         )
     else:
         values = np.atleast_3d(cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED))
-        if "A" in kind.channels and values.shape[2] == 3:  # An opaque alpha need not be stored.
-            values = np.dstack([values, np.full_like(values[..., 0], 255)])
-        values = values[
-            ..., [dict(zip("LBGRA", (0, 0, 1, 2, 3), strict=True))[x] for x in kind.channels]
-        ]
+        order = [{"L": 0, "B": 0, "G": 1, "R": 2, "A": 3}[x] for x in kind.channels]
+        values = values[..., [index for index in order if index < values.shape[2]]]
     if kind.format in ("png", "jpg", "webp", "avif"):
         orientation = Image.open(io.BytesIO(content)).getexif().get(Base.Orientation, 1)
     assert values.dtype == kind.dtype
     values = np.atleast_3d(values)
+    if kind.channels[values.shape[2] :] == "A":  # An opaque alpha need not be stored.
+        values = np.dstack([values, np.full_like(values[..., 0], kind.opaque)])
     values = values[:, ::-1] if orientation in (2, 4, 5, 7) else values
     return np.rot90(values, {3: 2, 4: 2, 5: 1, 6: 3, 7: 3, 8: 1}.get(orientation, 0))
 

@@ -13,7 +13,7 @@ import imagecodecs
 import numpy as np
 import pytest
 import tifffile
-from picture_files import AUTHOR, WORD, Kind, holds_word, read, with_chunks, write
+from picture_files import AUTHOR, WORD, XMP, Kind, exif, holds_word, read, with_chunks, write
 from PIL import Image, ImageCms, ImageDraw, ImageFont, IptcImagePlugin
 from PIL.ExifTags import GPS, IFD, Base
 from scipy import ndimage
@@ -22,11 +22,13 @@ from support import GOLDEN, call_main, encode
 from context_jax import Predictor, images, modes
 from context_jax.app.request import Paint, answer
 from context_jax.config import SmallConfig
-from context_jax.inference import runner
+from context_jax.inference import containers, runner
+from context_jax.inference.metadata import Metadata
 from context_jax.inference.photo import Photo
 from context_jax.weights import backbone
 
 TINY = GOLDEN / "context_tiny.safetensors"
+PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 TWELVE, SIXTEEN = {"high": 4095, "bits": 16}, {"high": 65535, "bits": 16}
 KINDS = [
     *(Kind("png", channels) for channels in ("L", "LA", "RGB", "RGBA")),
@@ -54,6 +56,10 @@ KINDS = [
     Kind("jp2", "RGBA"),
     Kind("jp2", "RGB", 0, 4095, 12),
     Kind("jp2", "L", -1000, 1040, 16),
+    Kind("bmp", "RGBA"),
+    Kind("tif", "CMYKA"),
+    Kind("avif", "RGBA", 0, 1023, 10),
+    Kind("avif", "L", 0, 4095, 12),
 ]
 
 
@@ -162,7 +168,7 @@ def test_the_word_goes_and_the_rest_stays(results, name):
     kind, place, content = cases[name]
     result = (folder / "erased" / name).read_bytes()
     assert (folder / "in" / name).read_bytes() == content
-    assert holds_word(content) == (kind.format != "bmp") and not holds_word(result)
+    assert holds_word(content) == kind.has_metadata and not holds_word(result)
 
     before, after = read(kind, content).astype(float), read(kind, result).astype(float)
     assert after.shape == before.shape
@@ -173,15 +179,16 @@ def test_the_word_goes_and_the_rest_stays(results, name):
     is_word = had > 60 * step
     assert is_word.any() == (place != "nowhere")
     # Around the word, a lossy file came with ripples of its own.
-    assert (left <= (np.where(is_word, 0, had) + 4) * kind.is_lossy).all()
+    assert (left <= (np.where(is_word, 0, had) + 4 * step) * kind.is_lossy).all()
 
     outside = np.ones((64, 64), bool)
     outside[14:50, 14:50] = place == "nowhere"
     if (alpha := kind.channels.find("A")) > 0:
         for values in (before, after):
             values[..., :alpha] *= values[..., [alpha]] / kind.opaque
-    is_recompressed = kind.is_lossy and (place != "nowhere" or kind.format == "avif")
-    assert np.abs(after - before)[outside].max() <= 4 * is_recompressed
+    is_rewritten = place != "nowhere" or (kind.format == "avif" and kind.has_metadata)
+    is_recompressed = kind.is_lossy and is_rewritten
+    assert np.abs(after - before)[outside].max() <= 4 * step * is_recompressed
 
 
 EVEN = np.full((64, 64, 3), (40, 60, 80), np.uint8)
@@ -234,15 +241,14 @@ def test_iptc_gives_up_its_caption_and_not_its_credits(predictor, tmp_path):
 
 @pytest.mark.parametrize("pixels", [LETTERED, LETTERED * np.uint16(257)], ids=["8", "16"])
 def test_a_tiff_keeps_its_credits_profile_and_place(predictor, tmp_path, pixels):
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     tags = [(315, 2, 0, "Ann"), (33550, 12, 3, (0.1, 0.1, 0)), (34735, 3, 4, (1, 1, 0, 0))]
-    options = {"description": WORD, "iccprofile": profile, "resolution": (300, 300)}
+    options = {"description": WORD, "iccprofile": PROFILE, "resolution": (300, 300)}
     tifffile.imwrite(file := io.BytesIO(), pixels, extratags=tags, bigtiff=True, **options)
     for keep in (False, True):
         result = erase(predictor, tmp_path, file.getvalue(), keep_metadata=keep)
         page = tifffile.TiffFile(io.BytesIO(result)).pages[0]
         assert [page.tags.valueof(code) for code, *_ in tags] == [value for *_, value in tags]
-        assert (page.iccprofile, page.resolution) == (profile, (300, 300))
+        assert (page.iccprofile, page.resolution) == (PROFILE, (300, 300))
         assert holds_word(result) == keep
 
 
@@ -253,13 +259,49 @@ def test_wide_colour_keeps_its_label(predictor, tmp_path, primaries, transfer, b
     avif = imagecodecs.avif_encode(pixels, 95, bitspersample=bits, speed=10, **label)
     result = erase(predictor, tmp_path, avif)
     assert b"nclx" + struct.pack(">HH", primaries, transfer) in result
-    assert np.abs(imagecodecs.avif_decode(result) - EVEN.astype(int)).max() <= 4
+    assert np.abs(imagecodecs.avif_decode(result) - pixels[0, 0].astype(int)).max() <= 4
 
     chunks = b"cICP" + bytes([primaries, transfer, 0, 1]), b"cLLI" + bytes(range(8))
     assert chunks[0] in erase(predictor, tmp_path, avif, as_png=True)
     result = erase(predictor, tmp_path, with_chunks(imagecodecs.png_encode(pixels), *chunks))
     assert all(chunk in result for chunk in chunks)
     assert np.ptp(imagecodecs.png_decode(result), axis=(0, 1)).max() <= 4
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_a_deep_avif_keeps_its_profile_and_credits(predictor, tmp_path, channels):
+    pixels = np.dstack([LETTERED, EVEN])[..., :channels] * np.uint16(4)
+    avif = imagecodecs.avif_encode(pixels, 95, bitspersample=10, speed=10, iccprofile=PROFILE)
+    avif = containers.with_avif_metadata(avif, Metadata(exif(), XMP, {}, b"", b""))
+    assert Image.open(io.BytesIO(avif)).info["xmp"] == XMP
+    result = erase(predictor, tmp_path, avif)
+    after = Image.open(io.BytesIO(result))
+    assert (after.getexif()[Base.Copyright], after.info["icc_profile"]) == ("Mine", PROFILE)
+    assert b"CC BY" in after.info["xmp"] and not holds_word(result)
+    assert np.abs(imagecodecs.avif_decode(result) - pixels[0, 0].astype(int)).max() <= 4
+
+
+@pytest.mark.parametrize("pixels", [EVEN, LETTERED], ids=["unchanged", "erased"])
+def test_a_phones_jpeg_keeps_its_look_and_loses_its_second_picture(predictor, tmp_path, pixels):
+    stored = Image.fromarray(np.vstack([pixels, EVEN + 100]))
+    options = {"exif": exif(6), "icc_profile": PROFILE, "quality": 95, "subsampling": 0}
+    content = encode(stored, "MPO", save_all=True, append_images=[stored], **options)
+    result = erase(predictor, tmp_path, content)
+    after = Image.open(io.BytesIO(result))
+    assert (after.format, after.info["icc_profile"]) == ("JPEG", PROFILE)
+    assert result.count(b"\xff\xd8\xff") == 1 and not holds_word(result)
+    want = np.rot90(np.vstack([EVEN, EVEN + 100]), 3).astype(int)
+    assert np.abs(read(Kind("jpg", "RGB"), result) - want).max() <= 4
+
+
+@pytest.mark.parametrize("format", ["PNG", "GIF", "WEBP", "AVIF", "TIFF"])
+def test_a_logo_without_text_is_displayed_exactly_as_before(predictor, tmp_path, format):
+    pixels = np.zeros((64, 64, 4), np.uint8)
+    pixels[:, 27:] = 170, 140, 150, 255
+    content = encode(Image.fromarray(pixels), format)
+    result = erase(predictor, tmp_path, content)
+    before, after = (Image.open(io.BytesIO(x)).convert("RGBA") for x in (content, result))
+    np.testing.assert_array_equal(after, before)
 
 
 def test_twelve_bits_keep_their_brightness_wherever_they_go(predictor, tmp_path):

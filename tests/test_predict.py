@@ -79,6 +79,7 @@ LOSSLESS = {
     "cmyk.tif": encode(RGB.convert("CMYK"), "TIFF", compression="tiff_lzw"),
     "rgb.tif": encode(RGB, "TIFF", icc_profile=PROFILE),
     "rgb.bmp": encode(RGB, "BMP"),
+    "rgba.bmp": encode(with_alpha(RGB), "BMP"),
     "rgb.ppm": encode(RGB, "PPM"),
     "rgb.jp2": encode(RGB, "JPEG2000"),
     "rgba.webp": encode(with_alpha(RGB), "WEBP", lossless=True, icc_profile=PROFILE),
@@ -250,11 +251,12 @@ def test_what_cannot_be_kept_is_said_for_that_file(run, tmp_path):
         line for line in run(files, "--format=png").err.splitlines() if "warning" in line
     )
     assert warnings == [
-        "warning: in/deep.avif is written with 8 bits a channel.",
         "warning: in/extra.tif is written without its extra channels, which PNG cannot hold.",
         "warning: in/ink.tif is written as RGB, since PNG cannot hold CMYK.",
     ]
     assert Image.open(tmp_path / "out/erased/grey16.png").mode == "I;16"
+    deep = imagecodecs.png_decode((tmp_path / "out/erased/deep.png").read_bytes())
+    np.testing.assert_array_equal((deep[~AREA] / 65535 * 1023).round(), PIXELS[~AREA] * 4.0)
 
 
 def test_every_input_has_outputs_of_its_own(run, tmp_path):
@@ -356,13 +358,17 @@ def test_bad_files_are_named_and_the_rest_finished(run, tmp_path):
         "huge.png": (png(20000, 20000, 1, 0), "is over the limit of 178,956,970 pixels"),
         "long.png": (png(1, 200000, 1, 0), "is 1x200000"),
         "raw.dng": (encode(RGB, "TIFF", tiffinfo={254: 1}), "starts with a preview"),
+        "hdr.tif": (
+            imagecodecs.tiff_encode(np.float32(PIXELS), photometric="rgb"),
+            "cannot be read: it has float32",
+        ),
         "float.tif": (encode(RGB.convert("F"), "TIFF"), "has 32-bit pixels"),
     }
     files = {name: content for name, (content, _) in bad.items()} | {"good.png": encode(RGB)}
     (tmp_path / "in").mkdir()
     (tmp_path / "in/loop.png").symlink_to("loop.png")
     out, err = run(files, paths=["in", "gone.png"], status=1)
-    assert out == "out: 1 written, 11 failed.\n" and "gone.png cannot be read" in err
+    assert out == "out: 1 written, 12 failed.\n" and "gone.png cannot be read" in err
     for name, (_, message) in bad.items():
         assert f"error: in/{name} {message}" in err
     assert err.index("pages.tif") < err.index("Predicting")

@@ -157,6 +157,35 @@ def with_avif_colors(content: bytes, colors: bytes) -> bytes:
     return content.replace(b"colrnclx" + avif_colors(content), b"colrnclx" + colors, 1)
 
 
+def with_avif_metadata(content: bytes, metadata: Metadata) -> bytes:
+    """Adds items to a file that libavif just wrote; imagecodecs cannot hand it any."""
+    boxes = dict(_boxes(content))
+    index, data = dict(_boxes(boxes[b"meta"][4:])), boxes[b"mdat"]
+    # Each item's number, data reference, count of parts, offset and size.
+    places = list(struct.iter_unpack(">HHHII", index[b"iloc"][8:]))
+    names, links = index[b"iinf"][6:], index.get(b"iref", bytes(4))
+    for kind, prefix, item in (
+        (b"Exif\0", bytes(4), metadata.exif_bytes),
+        (b"mime\0application/rdf+xml\0", b"", metadata.xmp),
+    ):
+        if item:
+            number, offset = len(places) + 1, len(content) + len(data) - len(boxes[b"mdat"])
+            places.append((number, 0, 1, offset, len(prefix + item)))
+            names += _joined([(b"infe", struct.pack(">B3xH2x", 2, number) + kind)])
+            links += _joined([(b"cdsc", struct.pack(">HH", number, 1) + index[b"pitm"][4:])])
+            data += prefix + item
+    count = len(places).to_bytes(2)
+    index |= {b"iinf": bytes(4) + count + names} | ({b"iref": links} if links[4:] else {})
+
+    def meta(shift: int) -> bytes:
+        table = (struct.pack(">HHHII", *head, at + shift, size) for *head, at, size in places)
+        located = index | {b"iloc": index[b"iloc"][:6] + count + b"".join(table)}
+        return bytes(4) + _joined(located.items())
+
+    growth = len(meta(0)) - len(boxes[b"meta"])
+    return _joined((boxes | {b"meta": meta(growth), b"mdat": data}).items())
+
+
 def jpeg2000(content: bytes, metadata: Metadata, source: bytes) -> bytes:
     """With the colour profile of `source`, if it has one."""
     if content.startswith(CODESTREAM):

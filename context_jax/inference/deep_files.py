@@ -5,6 +5,7 @@ Their codecs are imported on first use, so that other files do not wait for them
 
 import contextlib
 import io
+import os
 from typing import Any, BinaryIO
 
 import cv2
@@ -22,6 +23,7 @@ _TIFF_MODES = {_WHITE_IS_ZERO: "L", 1: "L", 2: "RGB", _PALETTE: "RGB", 5: "CMYK"
 _UNSPECIFIED, _PREMULTIPLIED, _ALPHA = 0, 1, 2  # Kinds of ExtraSamples.
 _LOSSLESS = ("NONE", "PACKBITS", "LZW", "ADOBE_DEFLATE", "DEFLATE", "LZMA", "ZSTD")
 _MOST_CHANNELS = 32
+QUALITY = 95  # For lossy formats that do not record how they were compressed.
 
 
 def tiff_page(file: BinaryIO) -> Any:
@@ -41,10 +43,13 @@ def tiff_page(file: BinaryIO) -> Any:
     if page.photometric not in _TIFF_MODES or page.is_reduced or page.dtype is None:
         return None
     if page.dtype.kind not in "iu" or page.dtype.itemsize > 2 or page.imagedepth > 1:
+        if page.samplesperpixel > 1 and page.dtype.itemsize > 1:  # Pillow would call it no TIFF.
+            raise ValueError(f"it has {page.dtype.name} pixels. Save it with 8 or 16 bits")
         return None
     extras = _extras(page)
     is_deep = page.dtype != np.uint8 and page.photometric != _PALETTE
-    has_extras = _UNSPECIFIED in extras or len(extras) > 1
+    holds_alpha = _TIFF_MODES[page.photometric] != "CMYK"  # In Pillow.
+    has_extras = _UNSPECIFIED in extras or len(extras) > holds_alpha
     return page if (is_deep or has_extras) and page.samplesperpixel <= _MOST_CHANNELS else None
 
 
@@ -89,6 +94,10 @@ def read(stored: Image.Image, content: bytes) -> Samples | None:
         with contextlib.suppress(NotImplementedError):  # Subsampled colour.
             values = imagecodecs.jpeg2k_decode(content, planar=False)
             limits = _limits(depth % 128, values)
+    elif stored.format == "AVIF" and (depth := _avif_depth(content)) > 8:
+        import imagecodecs
+
+        values, limits = imagecodecs.avif_decode(content), (0, 2**depth - 1)
     if values is None or values.itemsize > 2:
         return None
     values = np.atleast_3d(values)
@@ -96,7 +105,7 @@ def read(stored: Image.Image, content: bytes) -> Samples | None:
     return Samples.measure(values, mode, len(mode) if values.shape[2] > len(mode) else None, limits)
 
 
-def write(samples: Samples, target: str, source: bytes) -> bytes:
+def write(samples: Samples, target: str, source: bytes, profile: bytes | None) -> bytes:
     """`source` is the file that they came from. Only a PNG may be of another format than it."""
     values, (black, white) = np.ascontiguousarray(samples.values), samples.limits
     bits = (white - black).bit_length()
@@ -104,12 +113,15 @@ def write(samples: Samples, target: str, source: bytes) -> bytes:
         header = f"P{5 if samples.mode == 'L' else 6}\n{values.shape[1]} {len(values)}\n{white}\n"
         return header.encode() + values.astype(">u2").tobytes()
     if target == "TIFF":
-        return _write_tiff(samples, bits, tiff_page(io.BytesIO(source)))
+        return _write_tiff(samples, bits, tiff_page(io.BytesIO(source)), profile)
     import imagecodecs
 
     if target == "PNG":
         return bytes(imagecodecs.png_encode(samples.displayed(np.uint16 if bits > 8 else np.uint8)))
-    options: dict[str, Any] = {
+    if target == "AVIF":
+        options: dict[str, Any] = {"iccprofile": profile, "numthreads": os.process_cpu_count()}
+        return bytes(imagecodecs.avif_encode(values, QUALITY, bitspersample=bits, **options))
+    options = {
         "codecformat": "j2k" if source.startswith(CODESTREAM) else "jp2",
         "colorspace": imagecodecs.JPEG2K.CLRSPC[
             {"L": "GRAY", "RGB": "SRGB", "CMYK": "CMYK"}[samples.mode]
@@ -130,7 +142,12 @@ def jpeg2000_depth(content: bytes) -> int:
     return content[content.index(CODESTREAM) + 42] + 1
 
 
-def _write_tiff(samples: Samples, bits: int, like: Any) -> bytes:
+def _avif_depth(content: bytes) -> int:
+    flags = content[content.index(b"av1C") + 6]  # In the AV1 configuration box.
+    return 12 if flags & 0x20 else 10 if flags & 0x40 else 8
+
+
+def _write_tiff(samples: Samples, bits: int, like: Any, profile: bytes | None) -> bytes:
     import tifffile
 
     values, buffer = samples.values, io.BytesIO()
@@ -145,7 +162,7 @@ def _write_tiff(samples: Samples, bits: int, like: Any) -> bytes:
         extrasamples=[_ALPHA if index == samples.alpha else _UNSPECIFIED for index in extras],
         bitspersample=bits,
         compression=None if bits % 8 else compression,  # tifffile does not compress packed bits.
-        iccprofile=like.iccprofile,
+        iccprofile=profile,
         metadata=None,
         software=False,
     )

@@ -16,11 +16,12 @@ from PIL import Image, ImageChops
 
 from context_jax import modes
 from context_jax.inference.query import Erasure, Prediction, Query
-from context_jax.inference.samples import BYTE, KEY, Samples, rescale, used_levels
+from context_jax.inference.samples import BYTE, KEY, LOSSY, Samples, rescale, used_levels
 
 Area = Bool[np.ndarray, "h w"]
 Channel = Integer[np.ndarray, "h w"]
 
+_UNCOVERED = 0  # Beside the channels' views, that of the colours without their alpha.
 _REACH = 3  # How far from a hole's edge its smooth fill looks, in pixels.
 _UNSEEN = 3  # A difference of colour, in levels out of 255.
 
@@ -36,7 +37,7 @@ def erase(
                 waiting.append(None)
                 yield query
                 continue
-            views = _other_views(Samples.of(query.image))
+            views = _other_views(query.image)
             waiting.append((query, list(views)))
             yield from (query._replace(image=x) for x in (shown(query.image), *views.values()))
 
@@ -45,10 +46,16 @@ def erase(
             return Prediction(first.erased, first.mask)
         query, channels = layered
         others = {channel: next(erasures) for channel in channels}
+        uncovered = others.pop(_UNCOVERED, None)
         masks = [x.mask for x in (first, *others.values()) if x.mask]
         mask = functools.reduce(ImageChops.lighter, masks) if masks else None
         if not (first.erased and first.area):
             return Prediction(None, mask)
+        if uncovered and not any(
+            x.area and x.area.getbbox() for x in (first, uncovered, *others.values())
+        ):
+            # No text, even under the alpha: clearing that is not worth a recompression.
+            return Prediction(_unchanged(query.image), mask)
         found = {channel: np.asarray(x.area) for channel, x in others.items()}
         return Prediction(paste(query.image, first.erased, first.area, found, query.region), mask)
 
@@ -106,6 +113,10 @@ def paste(
     return modes.with_values(image, after.values, changed, hidden)
 
 
+def _unchanged(image: Image.Image) -> Image.Image:
+    return image.info[KEY].picture(image.info) if KEY in image.info else modes.bare_copy(image)
+
+
 def _is_plain(image: Image.Image) -> bool:
     if KEY in image.info or image.mode.startswith(("I", "CMYK")):
         return False
@@ -141,9 +152,11 @@ def _in_own_colors(
     return np.where(is_alike, matched, plain)
 
 
-def _other_views(samples: Samples) -> dict[int, Image.Image]:
+def _other_views(image: Image.Image) -> dict[int, Image.Image]:
     """A picture of each channel past the colours, unless it is blank."""
-    views = {}
+    samples, views = Samples.of(image), {}
+    if LOSSY in image.info and samples.alpha and not samples.values[..., samples.alpha].all():
+        views[_UNCOVERED] = samples.shown(image.info)
     for index in range(len(samples.mode), samples.values.shape[2]):
         channel = samples.values[..., index]
         low, high = int(channel.min()), int(channel.max())

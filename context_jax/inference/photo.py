@@ -14,11 +14,10 @@ from context_jax.errors import InputError
 from context_jax.files import read_bytes
 from context_jax.inference import containers, deep_files, metadata
 from context_jax.inference.metadata import Metadata
-from context_jax.inference.samples import KEY, Samples
+from context_jax.inference.samples import KEY, LOSSY, Samples
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 _LOSSLESS_TIFF = ("raw", "packbits", "tiff_lzw", "tiff_adobe_deflate", "group3", "group4")
-_QUALITY = 95  # For lossy formats that do not record how they were compressed.
 _UNSPECIFIED = 2  # As the code of an AVIF's primaries or transfer function.
 
 
@@ -41,8 +40,12 @@ class Photo(NamedTuple):
         modes.check_mode(stored, path, signed=True)
         turn = images.orientation(stored)
         if samples:
-            return cls(content, stored, samples.upright(turn).picture(stored.info))
-        return cls(content, stored, images.turn_upright(stored, turn))
+            upright = samples.upright(turn).picture(stored.info)
+        else:
+            upright = images.turn_upright(stored, turn)
+        if stored.format == "AVIF" or (stored.format == "WEBP" and _is_lossy_webp(content)):
+            upright.info[LOSSY] = True
+        return cls(content, stored, upright)
 
     def encode(
         self,
@@ -102,7 +105,8 @@ class Photo(NamedTuple):
         if target == "PNG" and _needs_rgb(erased):
             erased = modes.to_rgb(erased)
         if KEY in erased.info:
-            content = deep_files.write(erased.info[KEY], target, self.content)
+            profile = erased.info.get("icc_profile")
+            content = deep_files.write(erased.info[KEY], target, self.content, profile)
         else:
             if target == "PNG" and erased.mode in ("I", "PA"):
                 erased = erased.convert("I;16" if erased.mode == "I" else "RGBA")
@@ -115,8 +119,11 @@ class Photo(NamedTuple):
                 return containers.tiff(content, kept)
             case "JPEG2000":
                 return containers.jpeg2000(content, kept, self.content)
-            case "AVIF" if colors := containers.avif_colors(self.content):
-                return containers.with_avif_colors(content, colors)
+            case "AVIF":
+                if KEY in erased.info:
+                    content = containers.with_avif_metadata(content, kept)
+                if colors := containers.avif_colors(self.content):
+                    return containers.with_avif_colors(content, colors)
         return content
 
     def _format_options(self, target: str, kept: Metadata) -> dict[str, Any]:
@@ -138,10 +145,9 @@ class Photo(NamedTuple):
             return {"optimize": False, "comment": kept.comment}
         if target not in ("WEBP", "AVIF"):
             return {}
-        options = {"quality": _QUALITY, "exif": kept.exif or b"", "xmp": kept.xmp}
-        if target == "WEBP":  # Pillow does not say if it is lossless, but its chunks do.
-            is_lossy = b"VP8 " in dict(containers.webp_chunks(self.content))
-            options |= {"lossless": not is_lossy, "exact": True}
+        options = {"quality": deep_files.QUALITY, "exif": kept.exif or b"", "xmp": kept.xmp}
+        if target == "WEBP":
+            options |= {"lossless": LOSSY not in self.upright.info, "exact": True}
         return options
 
     def _png_labels(self, erased: Image.Image, written: bytes) -> Iterator[containers.Part]:
@@ -164,8 +170,6 @@ class Photo(NamedTuple):
             yield "written with 8 bits a channel"
         elif target == "PPM" and (most := deep_files.ppm_maximum(self.content)) < 255:
             yield f"written with its levels stretched from a maximum of {most}"
-        if target == "BMP" and self.stored.mode == "RGBA":
-            yield "written without its alpha, which --format=png would keep"
         if target != "PNG":
             return
         if _needs_rgb(erased):
@@ -178,12 +182,15 @@ class Photo(NamedTuple):
             yield "written without its GeoTIFF tags"
 
     def _has_deep_color(self) -> bool:
-        if self._format == "AVIF":  # The high_bitdepth flag of the AV1 configuration box.
-            return bool(self.content[self.content.index(b"av1C") + 6] & 0x40)
         is_colored = not self.stored.mode.startswith("I")
         if self._format == "JPEG2000":
             return is_colored and deep_files.jpeg2000_depth(self.content) > 8
         return self._format == "PPM" and is_colored and deep_files.ppm_maximum(self.content) > 255
+
+
+def _is_lossy_webp(content: bytes) -> bool:
+    """Pillow does not say, but the chunks do."""
+    return any(name == b"VP8 " for name, _ in containers.webp_chunks(content))
 
 
 def _needs_rgb(image: Image.Image) -> bool:

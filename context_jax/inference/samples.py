@@ -10,6 +10,7 @@ from PIL import Image
 from context_jax import modes
 
 KEY = "samples"  # Of `Image.info`, where a file's picture carries what Pillow would lose of it.
+LOSSY = "lossy"  # Also of `Image.info`: a change to any pixel would cost all a recompression.
 BYTE, WORD = (0, 255), (0, 65535)
 
 Range = tuple[int, int]  # Black and white.
