@@ -1,7 +1,6 @@
 """The grid that the network reads: a demonstration above a query, one column for each stream."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Array, Bool, UInt8
@@ -12,15 +11,13 @@ from context_jax.images import TEXT, Triplet
 MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 STD = np.array([0.229, 0.224, 0.225], np.float32)
 
-Pixels = TypeVar("Pixels", np.ndarray, Array)
 
-
-def normalize(pixels: Pixels) -> Pixels:
+def normalize[Pixels: (np.ndarray, Array)](pixels: Pixels) -> Pixels:
     """From RGB in [0, 255] to the network's units."""
     return (pixels.astype(np.float32) / 255 - MEAN) / STD
 
 
-def denormalize(values: Pixels) -> Pixels:
+def denormalize[Pixels: (np.ndarray, Array)](values: Pixels) -> Pixels:
     """From the network's units to RGB in [0, 255], not rounded."""
     return ((values * STD + MEAN) * 255).clip(0, 255)
 

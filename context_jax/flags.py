@@ -9,7 +9,7 @@ import traceback
 import typing
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from context_jax.config import Config, LabelFormat, freeze
 from context_jax.errors import InputError
@@ -18,8 +18,6 @@ from context_jax.options import CHECKPOINT_HELP, DEFAULT_CHECKPOINT, PredictConf
 from context_jax.section import Section
 
 _PREFIX = "--config."
-
-Settings = TypeVar("Settings", bound=Section)
 
 
 class Once(argparse.Action):
@@ -63,7 +61,9 @@ def config_parser(command: str, description: str | None, epilog: str) -> argpars
     )
 
 
-def from_arguments(section: type[Settings], args: argparse.Namespace, **values: Any) -> Settings:
+def from_arguments[Settings: Section](
+    section: type[Settings], args: argparse.Namespace, **values: Any
+) -> Settings:
     """Each field is the flag of its name, if that was given."""
     given = {field.name: getattr(args, field.name, None) for field in dataclasses.fields(section)}
     return section(**{name: value for name, value in given.items() if value is not None} | values)
@@ -176,7 +176,7 @@ def _parse(text: str, kind: Any) -> Any:
         if kind is bool:
             return {"true": True, "false": False, "1": True, "0": False}[text.lower()]
         return kind(text) if kind in (int, float) else text
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return text
 
 

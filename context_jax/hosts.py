@@ -14,7 +14,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -22,8 +22,6 @@ from jax.experimental import multihost_utils
 
 from context_jax.errors import InputError, explanation
 from context_jax.options import HostsConfig
-
-Value = TypeVar("Value")
 
 # A program that set up JAX's runtime by itself may call our library on only some of its hosts.
 _has_joined = False
@@ -45,11 +43,11 @@ def index() -> int:
     return jax.process_index() if _has_joined else 0
 
 
-def share(items: Sequence[Value]) -> Sequence[Value]:
+def share[Value](items: Sequence[Value]) -> Sequence[Value]:
     return items[index() :: count()]
 
 
-def gather(value: Value) -> list[Value]:
+def gather[Value](value: Value) -> list[Value]:
     """Every host's value, on every host. Raises if any has failed `together` instead."""
     if count() == 1:
         return [value]

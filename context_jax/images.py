@@ -177,4 +177,4 @@ def to_panels(
         return Image.fromarray(np.pad(pixels, widths, mode="symmetric"))
 
     filters = resample, resample, Image.Resampling.NEAREST
-    return Triplet._make(map(squash, triplet, filters))
+    return Triplet._make(map(squash, triplet, filters, strict=True))

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,8 +14,6 @@ from context_jax.errors import InputError
 
 AXES = ("data", "fsdp")
 BY_EXAMPLE = PartitionSpec(AXES)
-
-Tree = TypeVar("Tree")
 
 
 def make_mesh(fsdp: int = 0) -> Mesh:
@@ -69,12 +67,12 @@ def crowds_the_host(state: Any) -> bool:
     return jax.default_backend() == "cpu" and size > psutil.virtual_memory().total / 8
 
 
-def global_batch(local: Tree, mesh: Mesh) -> Tree:
+def global_batch[Tree](local: Tree, mesh: Mesh) -> Tree:
     """Puts this host's examples on its devices, as its part of one global batch."""
     return jax.make_array_from_process_local_data(NamedSharding(mesh, BY_EXAMPLE), local)
 
 
-def copy_to_each_host(tree: Tree, mesh: Mesh) -> Tree:
+def copy_to_each_host[Tree](tree: Tree, mesh: Mesh) -> Tree:
     """Whole copies of arrays that are spread over `mesh`, on each device of the `local_mesh`."""
     whole = jax.jit(_identity, out_shardings=NamedSharding(mesh, PartitionSpec()))(tree)
     local = NamedSharding(local_mesh(), PartitionSpec())
@@ -86,7 +84,7 @@ def copy_to_each_host(tree: Tree, mesh: Mesh) -> Tree:
     return jax.tree.map(as_local, whole)
 
 
-def _identity(tree: Tree) -> Tree:
+def _identity[Tree](tree: Tree) -> Tree:
     return tree
 
 
@@ -105,14 +103,14 @@ def is_sharded() -> bool:
     return mesh.axis_names == AXES and mesh.size > 1
 
 
-def by_example(activations: Tree, axis: int = 0) -> Tree:
+def by_example[Tree](activations: Tree, axis: int = 0) -> Tree:
     """Keeps activations split by example, so that XLA moves the weights to them."""
     if not is_sharded():
         return activations
     return jax.lax.with_sharding_constraint(activations, PartitionSpec(*[None] * axis, AXES))
 
 
-def per_device(function: Callable[..., Tree]) -> Callable[..., Tree]:
+def per_device[Tree](function: Callable[..., Tree]) -> Callable[..., Tree]:
     """Runs `function` on each device's own examples: XLA cannot partition kernels or loops."""
     if not is_sharded():
         return function

@@ -5,22 +5,18 @@ import concurrent.futures
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 THREADS = min(os.cpu_count() or 1, 16)
 PIXELS_IN_FLIGHT = 2**26  # In one stage of a pipeline, at some 12 to 30 bytes a pixel.
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+def batches[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     """The last may be shorter."""
     rest = iter(items)
     return iter(lambda: list(itertools.islice(rest, size)), [])
 
 
-def with_results(
+def with_results[Item, Result](
     stage: Callable[[Iterator[Item]], Iterable[Result]], items: Iterable[Item]
 ) -> Iterator[tuple[Item, Result]]:
     """Pairs each item with the one result that `stage` gives for it.
@@ -38,7 +34,7 @@ def with_results(
         yield waiting.popleft(), result
 
 
-def in_threads(
+def in_threads[Item, Result](
     work: Callable[[Item], Result],
     items: Iterable[Item],
     threads: int = THREADS,

@@ -58,11 +58,11 @@ create() {
 
 delete() { tpus queued-resources delete "$name" --force; }
 
-# The images' own Python is too old, so uv fetches one.
+# The images' own Python is too old, so uv fetches the one in .python-version.
 install() {
   tpus tpu-vm scp "$archive" "$name:context_jax.tar" --worker=all &&
     on all 'rm -rf context_jax && mkdir context_jax && cd context_jax && tar xf ../context_jax.tar &&
-      python3 -m pip install --quiet --target=.uv uv && .uv/bin/uv venv --quiet --python=3.12 &&
+      python3 -m pip install --quiet --target=.uv uv && .uv/bin/uv venv --quiet &&
       .uv/bin/uv pip install --quiet --editable ".[tpu]"'
 }
 

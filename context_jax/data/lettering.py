@@ -38,7 +38,7 @@ def draw(cfg: SyntheticConfig, fonts: Fonts, size: int, rng: np.random.Generator
 
     pen = ImageDraw.Draw(Image.new("L", (1, 1)))
     left, top, right, bottom = pen.textbbox((0, 0), text, font, stroke_width=weight + rim)
-    extent = round(right - left) + 2 * margin, round(bottom - top) + 2 * margin
+    extent = [int(round(side) + 2 * margin) for side in (right - left, bottom - top)]
 
     # From line to line, as Pillow spaced them for that box.
     pitch = pen.textbbox((0, 0), "A", font, stroke_width=weight + rim)[3] + weight + rim + _LEADING

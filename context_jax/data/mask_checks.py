@@ -63,7 +63,7 @@ def _has_third_class(picture: Image.Image, lossy: bool) -> bool:
     # How far each pixel is from the background, from 0 to 1.
     strength = (grey - grey.min()) / np.float32(np.ptp(grey) or 1)
     strength = 1 - strength if strength.mean() > 0.5 else strength
-    is_picture = (abs(strength - 0.5) < 0.25).mean() > 0.25  # More than edges can explain.
+    is_picture = bool((abs(strength - 0.5) < 0.25).mean() > 0.25)  # More than edges can explain.
     return is_picture or _has_other_strokes(strength) or _has_third_area(np.asarray(picture))
 
 

@@ -52,7 +52,7 @@ def decode_chances(file: Image.Image) -> Image.Image:
     elif (picture := as_picture(file)).getcolors(2):
         return decode_mask(file, LabelFormat())
     else:
-        values, half = np.atleast_3d(picture).max(axis=-1), 127.5
+        values, half = np.atleast_3d(np.asarray(picture)).max(axis=-1), 127.5
     return Image.fromarray((values > half) * np.uint8(TEXT))
 
 
@@ -80,7 +80,7 @@ def as_picture(file: Image.Image) -> Image.Image:
     """The mask as an "L" or "RGB" image."""
     if file.mode == "F" or file.mode.startswith("I"):
         values = np.asarray(file, np.float32)
-        peak = values.max()
+        peak = float(values.max())
         is_8_bit = file.mode != "F" and peak <= 255
         scaled = values if is_8_bit else values * (255 / max(peak, 1))
         return Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))

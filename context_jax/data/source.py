@@ -4,7 +4,6 @@ import abc
 import io
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from PIL import Image
 
@@ -15,8 +14,6 @@ from context_jax.data.records import Notes, Record, decode, derived_mask, digest
 from context_jax.errors import InputError, listing
 from context_jax.images import TEXT, Triplet, open_header, open_image, orientation, turn_upright
 from context_jax.streams import in_threads
-
-Item = TypeVar("Item")
 
 
 class Source(abc.ABC):
@@ -127,7 +124,7 @@ class StoredSource(Source):
             )
 
 
-def check_each(
+def check_each[Item](
     name: str, read: Callable[[Item], object], items: Sequence[Item], known: Sequence[str] = ()
 ) -> None:
     """Reads every item, and raises one error for all that fail and the `known` problems."""

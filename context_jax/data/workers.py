@@ -114,14 +114,15 @@ def _work(channel: socket.socket) -> None:
 def _send(channel: socket.socket, value: Any) -> None:
     """Arrays go apart from the pickle, so that neither side copies them while holding the GIL."""
     arrays: list[pickle.PickleBuffer] = []
-    parts = [pickle.dumps(value, 5, buffer_callback=arrays.append), *(x.raw() for x in arrays)]
+    pickled = pickle.dumps(value, 5, buffer_callback=arrays.append)
+    parts = [memoryview(pickled), *(x.raw() for x in arrays)]
     for part in (np.array([len(parts), *map(len, parts)], np.int64).data, *parts):
         channel.sendall(part)
 
 
 def _receive(channel: socket.socket) -> Any:
     def read(count: int, dtype: type) -> np.ndarray:
-        array = np.empty(count, dtype)
+        array: np.ndarray = np.empty(count, dtype)
         rest = array.data.cast("B")
         while rest:
             if not (received := channel.recv_into(rest, 0, socket.MSG_WAITALL)):

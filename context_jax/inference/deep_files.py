@@ -36,7 +36,7 @@ def tiff_page(file: BinaryIO) -> Any:
 
     try:
         page = tifffile.TiffFile(file).pages.first
-    except (tifffile.TiffFileError, IndexError):  # Pillow reads it, or says what is wrong.
+    except tifffile.TiffFileError, IndexError:  # Pillow reads it, or says what is wrong.
         return None
     finally:
         file.seek(0)

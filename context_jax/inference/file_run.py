@@ -5,7 +5,7 @@ import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -19,9 +19,6 @@ from context_jax.inference.photo import Photo
 from context_jax.inference.predictor import Predictor
 from context_jax.inference.query import Prediction, Query
 from context_jax.streams import PIXELS_IN_FLIGHT, THREADS, in_threads, with_results
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class _Loaded(NamedTuple):
@@ -118,7 +115,7 @@ class FileRun:
                 return path
         raise InputError(f"{job.source} has no region: {named_as_mask} does not exist.")
 
-    def _attempt_each(
+    def _attempt_each[Item, Result](
         self, work: Callable[[Item], Result], items: Iterable[Item]
     ) -> Iterator[Result]:
         """The results of the items that succeed."""

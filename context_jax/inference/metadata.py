@@ -124,7 +124,7 @@ def _can_write(tag: int, value: Any, directory: int) -> bool:
     trial.update({directory: {tag: value}} if directory else {tag: value})
     try:
         trial.tobytes()
-    except (TypeError, ValueError, AttributeError, struct.error):
+    except TypeError, ValueError, AttributeError, struct.error:
         return False
     return True
 
@@ -135,7 +135,7 @@ def _iptc_credits(image: Image.Image) -> dict[int, Any]:
         return {}
     try:
         fields = IptcImagePlugin.getiptcinfo(image) or {}
-    except (SyntaxError, OSError):
+    except SyntaxError, OSError:
         return {}
     credits = {tag: fields.get(field) for field, tag in _IPTC_CREDITS.items()}
     return {tag: b"; ".join(x) if isinstance(x, list) else x for tag, x in credits.items() if x}
@@ -170,6 +170,6 @@ def _kept_xmp(packet: Any, free_text: bool) -> bytes:
     try:
         packet = packet.encode("latin-1", "replace") if isinstance(packet, str) else packet
         root: Any = minidom.parseString(packet.rstrip(b"\0")).documentElement
-    except (ExpatError, LookupError, ValueError):  # Damaged, or in an unknown encoding.
+    except ExpatError, LookupError, ValueError:  # Damaged, or in an unknown encoding.
         return b""
     return root.toxml().encode() if prune(root) else b""

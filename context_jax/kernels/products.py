@@ -7,7 +7,7 @@ its bfloat16 instructions only then, and would widen a narrow result again to mo
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import einops
 import jax
@@ -20,8 +20,6 @@ from context_jax.kernels.common import largest_divisor, precision_for, product, 
 _PADDING = ((0, 0), (1, 1))  # The rows above and below come with each band of an image.
 _CACHED_FEATURES = 2**22  # Past this, a CPU's products lose up to a third of their rate.
 _STRIP = 128
-
-Tree = TypeVar("Tree")
 
 
 def matmul(
@@ -59,16 +57,16 @@ def by_tokens(
     return jax.lax.map(layers, x.reshape(-1, rows, x.shape[-1])).reshape(*x.shape[:-1], -1)
 
 
-def as_bits(params: Tree) -> Tree:
+def as_bits[Tree](params: Tree) -> Tree:
     """Hides bfloat16 from a CPU, which would widen a whole stack of it to take out one layer."""
     return _view(params, jnp.bfloat16, jnp.uint16) if target_platform() == "cpu" else params
 
 
-def from_bits(params: Tree) -> Tree:
+def from_bits[Tree](params: Tree) -> Tree:
     return _view(params, jnp.uint16, jnp.bfloat16)
 
 
-def _view(tree: Tree, old: Any, new: Any) -> Tree:
+def _view[Tree](tree: Tree, old: Any, new: Any) -> Tree:
     return jax.tree.map(lambda x: x.view(new) if x.dtype == old else x, tree)
 
 

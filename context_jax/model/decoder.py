@@ -5,7 +5,7 @@ lays them out, patch by patch, and become an image only one band of token rows a
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import einops
 import jax
@@ -24,7 +24,6 @@ _CPU_BAND = 2**21
 _ACCELERATOR_BAND = 2**24
 
 Patches = Float[Array, "bands b streams y x p q c"]
-Tree = TypeVar("Tree")
 
 
 class Features(NamedTuple):
@@ -106,7 +105,7 @@ class PixelHead(nnx.Module):
         return pixels.reshape(*band.shape[:-3], *pixels.shape[1:])
 
 
-def decode(
+def decode[Tree](
     heads: Callable[[Float[Array, "b streams rows width c"]], Tree],
     features: Features,
     row_above: Float[Array, "b streams x q c"] | None = None,

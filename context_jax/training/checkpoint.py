@@ -16,7 +16,6 @@ from orbax.checkpoint.utils import TMP_DIR_SUFFIX
 
 from context_jax import hosts, sharding
 from context_jax.config import Config, Label
-from context_jax.data.literal_paths import plain
 from context_jax.errors import InputError
 from context_jax.files import is_url, make_folder
 from context_jax.training.step import TrainState
@@ -121,7 +120,7 @@ class Checkpoints:
             cleanup_tmp_directories=True,
             async_options=ocp.AsyncOptions(post_finalization_callback=self._approve),
         )
-        return ocp.CheckpointManager(plain(self._workdir) / folder, options=options)
+        return ocp.CheckpointManager(store.for_orbax(self._workdir) / folder, options=options)
 
     def _approve(self) -> None:
         """Orbax calls this in the background on the first host, just before it commits a save."""

@@ -78,7 +78,7 @@ class Lease:
                     written = self._files.pipe_file(
                         self._url, self._holder, if_generation_match=self._generation
                     )
-                except (GenerationMismatchError, FileExistsError):
+                except GenerationMismatchError, FileExistsError:
                     # A write of ours may have arrived although its answer did not.
                     found = self._look()
                     is_new = found not in (self._generation, 0)

@@ -115,7 +115,7 @@ def take_steps(run: Run, state: TrainState) -> TrainState:
     return state
 
 
-def _batches(run: Run, data: pipeline.Stages, start: int) -> Generator[Batch, None, None]:
+def _batches(run: Run, data: pipeline.Stages, start: int) -> Generator[Batch]:
     """Global batches, put on the devices a little ahead of their steps."""
     echoes = run.cfg.data.echoes
     examples, first = pipeline.examples(run.cfg, data), echo.first_needed(start, echoes)

@@ -115,7 +115,7 @@ def read_recipe(workdir: epath.Path) -> Recipe:
     """Empty if config.json is absent or is some other program's."""
     try:
         found = json.loads((workdir / "config.json").read_bytes())
-    except (FileNotFoundError, IsADirectoryError, ValueError):
+    except FileNotFoundError, IsADirectoryError, ValueError:
         return {}
     keys = "config", "examples"
     is_ours = isinstance(found, dict) and all(isinstance(found.get(key), dict) for key in keys)

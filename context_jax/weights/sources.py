@@ -96,7 +96,7 @@ def _transformers_settings(path: Path) -> dict[str, Any]:
     try:
         config = json.loads(path.with_name("config.json").read_bytes())
         indices = config["merge_index"], config["intermediate_hidden_state_indices"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return {}
     is_its_own = path.name in ("model.safetensors", "pytorch_model.bin")
     return {"fusion_block": indices[0], "tap_blocks": indices[1]} if is_its_own else {}

@@ -35,6 +35,13 @@ _OUTAGE = "PERMISSION_DENIED|UNAUTHENTICATED|UNAVAILABLE|DEADLINE_EXCEEDED|RESOU
 _NO_ROOM = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 
 
+def for_orbax(folder: epath.Path) -> epath.Path:
+    """A name for `folder` under which Orbax keeps its arrays there, and nowhere else."""
+    if is_url(folder) and {"#", "?"} & set(str(folder)):  # It would cut the name short at these.
+        raise InputError(f"{folder} cannot hold checkpoints. In a bucket, leave out # and ?.")
+    return plain(folder)
+
+
 def save_items(weights: Weights, optimizer: Any = None) -> dict[str, ocp.args.CheckpointArgs]:
     cfg, trees = weights.config, {"params": weights.params}
     if optimizer is not None:
@@ -46,11 +53,12 @@ def save_items(weights: Weights, optimizer: Any = None) -> dict[str, ocp.args.Ch
 
 def save(weights: Weights, directory: str | os.PathLike[str]) -> None:
     """Writes a new folder, which appears only once it has been opened again."""
-    path = draft = unused(directory)
-    if not is_url(path):  # A bucket cannot rename a folder.
+    if is_url(path := unused(directory)):
+        draft = for_orbax(path)  # A bucket cannot rename a folder.
+    else:
         make_folder((path := path.resolve()).parent)
         # Always the same name, so that what a killed process left behind is replaced.
-        draft = plain(path.parent) / f".{zlib.crc32(os.fsencode(path.name)):08x}.partial"
+        draft = for_orbax(path.parent) / f".{zlib.crc32(os.fsencode(path.name)):08x}.partial"
     # By default Orbax would hold two more copies: one to save from, and one compressed.
     arrays = ocp.type_handlers.create_type_handler_registry(
         (np.ndarray, ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)),
@@ -109,7 +117,7 @@ def load(directory: str | os.PathLike[str]) -> Weights:
 
 def saved_steps(directory: epath.Path) -> list[int]:
     """Those of a run's numbered checkpoints that were written to the end."""
-    return ocp.utils.checkpoint_steps(plain(directory))
+    return ocp.utils.checkpoint_steps(for_orbax(directory))
 
 
 def restore(directory: epath.Path, **items: ocp.args.CheckpointArgs) -> Any:
@@ -120,7 +128,7 @@ def restore(directory: epath.Path, **items: ocp.args.CheckpointArgs) -> Any:
         for name in items:  # Orbax would raise a KeyError, as a fault in our code might.
             if not (directory / name).exists():
                 raise FileNotFoundError(f"it has no {name}/")
-        return reader.restore(plain(directory), ocp.args.Composite(**items))
+        return reader.restore(for_orbax(directory), ocp.args.Composite(**items))
 
 
 def verify(directory: epath.Path, description: dict[str, Any], **trees: Any) -> None:

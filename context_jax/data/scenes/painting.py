@@ -1,6 +1,7 @@
 """Puts flat shapes into a scene: text and all else alike, so that only form tells them apart."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -145,9 +146,9 @@ def blurred(pixels: np.ndarray, sigma: float) -> np.ndarray:
 def wavered(cover: Cover, em: float, dice: Dice) -> Cover:
     """As if written by hand, or printed on cloth."""
     cover, amount = np.pad(cover, round(em / 5)), em * dice.uniform(0.02, 0.07)
+    places: Sequence[np.ndarray] = np.indices(cover.shape, np.float32, sparse=True)
     rows, columns = (
-        place + amount * noise(cover.shape, em * dice.uniform(0.6, 1.5), dice)
-        for place in np.indices(cover.shape, np.float32, sparse=True)
+        place + amount * noise(cover.shape, em * dice.uniform(0.6, 1.5), dice) for place in places
     )
     return cv2.remap(cover, columns, rows, cv2.INTER_LINEAR)
 

@@ -24,9 +24,9 @@ def two_styles(library: Library, dice: Dice) -> list[Style]:
         Style(setting=library.setting(dice), finish=painting.choose_finish(dice.color(), 20, dice))
         for _ in range(2)
     )
-    assert first.finish and second.finish
+    finishes = [style.finish for style in (first, second) if style.finish]
     if dice.chance(0.5):  # An overlay, beside whatever text a scene has.
-        finish = first.finish._replace(sheen=0.0, wear=0.0)
+        finish = finishes[0]._replace(sheen=0.0, wear=0.0)
         if dice.chance(0.5):
             ink = dice.near(
                 dice.choice(((255,) * 3, (255,) * 3, (255, 230, 40), (255, 140, 30))), 6
@@ -36,10 +36,9 @@ def two_styles(library: Library, dice: Dice) -> list[Style]:
             finish = Finish(ink, (0, 0, 0), edge, finish.reach, 0.8, finish.softness, opacity)
         first, second = Style(True, first.setting, finish, dice.log_uniform(13, 44), True), Style()
     elif dice.chance(0.8):  # Or else only chance sets their colours apart.
-        finish = second.finish
-        while math.dist(first.finish.ink, finish.ink) < 90:
-            finish = finish._replace(ink=dice.color(), fade=None)
-        second = second._replace(finish=finish)
+        while math.dist(finishes[0].ink, finishes[1].ink) < 90:
+            finishes[1] = finishes[1]._replace(ink=dice.color(), fade=None)
+        second = second._replace(finish=finishes[1])
     is_first_erased = dice.chance(0.6)
     return [
         first._replace(is_erased=is_first_erased),

@@ -50,7 +50,8 @@ def _with_margin(strokes: Plane) -> Plane:
 
 def _patches_of_text(area: Plane, level: Text, neighbours: Sequence[Text], needed: float) -> Plane:
     """A pattern may pass for text at one scale, but seldom has sharp strokes at the next."""
-    count, patches = cv2.connectedComponents(grown(area, 1))
+    count, labels = cv2.connectedComponents(grown(area, 1))
+    patches = np.asarray(labels, np.int32)
     members = patches[inside := area > 0]
     sizes = np.bincount(members, minlength=count).clip(1)
 

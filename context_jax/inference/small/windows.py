@@ -73,7 +73,7 @@ def _groups(wanted: UInt8[np.ndarray, "h w"], box: Slices, margin: int) -> Itera
         groups = np.split(places, np.flatnonzero(np.diff(places) > 2 * margin) + 1)
         ends = [(int(x[0]) - margin, int(x[-1]) + 1 + margin) for x in groups if len(x)]
         runs.append([slice(max(start, span.start), min(stop, span.stop)) for start, stop in ends])
-    boxes = list(itertools.product(*runs))
+    boxes = list(itertools.product(runs[0], runs[1]))
     for each in boxes:
         yield from [each] if len(boxes) == 1 else _groups(wanted, each, margin)
 
