@@ -11,12 +11,14 @@ import bucket
 import gcsfs
 import pytest
 from etils.epath import backend
-from support import ROOT, run_command, write_folder
+from support import ROOT, golden_weights, run_command, tiny_config, write_folder
 from toy_runs import STEPS, finish, start, wait_for
 
 from context_jax import InputError
 from context_jax.files import absolute
 from context_jax.training import lease, workdir
+from context_jax.training.run import train
+from context_jax.weights import store
 
 LOCK = "gs://bucket/run/.lock"
 
@@ -80,6 +82,20 @@ def test_a_run_lives_in_a_bucket_from_its_data_to_its_scores(storage, tmp_path):
     run_command("evaluate", "--checkpoint=gs://bucket/run[1]/best", *flags, cwd=tmp_path)
     assert json.loads(storage.objects["scores/metrics.json"][0])["images"] == 3
     assert [path.name for path in tmp_path.iterdir()] == ["held_out"]  # No folder named "gs:".
+
+
+def test_a_checkpoint_in_a_bucket_stays_under_its_name(storage):
+    name = "a [1] %41\\b*"
+    run_command("convert", ROOT / "tests/formats/1/run", f"--output=gs://bucket/{name}")
+    assert {path.partition("/")[0] for path in storage.objects} == {name}
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/run#1", "gs://bucket/run?"])
+def test_a_name_that_orbax_would_cut_short_is_refused(storage, client, url):
+    for act in (lambda: store.save(golden_weights(), url), lambda: train(tiny_config(), url)):
+        with pytest.raises(InputError, match="cannot hold checkpoints"):
+            act()
+    assert not storage.objects
 
 
 def test_a_bucket_that_refuses_gives_one_error(storage):

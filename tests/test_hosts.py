@@ -16,7 +16,7 @@ def test_a_run_moves_between_one_host_and_two_and_stays_the_same(tmp_path):
     # At the paper's rate. At the demo's, rounding errors grow a thousandfold over this run.
     rate = "--config.optimizer.learning_rate=1e-4"
     finish(start(tmp_path / "whole", rate, devices=2))
-    moved = tmp_path / "moved"
+    moved = tmp_path / "moved [1] a\\b caf\udce9"  # Each host reaches it by a link of its own.
     pair = start_until(moved, 3, rate, "--stopped-status=75", hosts=2)
     pair[1].send_signal(signal.SIGTERM)
     errors = finish(pair, status=75)
@@ -35,7 +35,7 @@ def test_a_run_moves_between_one_host_and_two_and_stays_the_same(tmp_path):
         losses = {name: value for name, value in want.items() if name.startswith("loss")}
         assert {name: got[name] for name in losses} == pytest.approx(losses, rel=1e-4)
     got, want = (
-        json.loads((tmp_path / x / "eval/metrics.json").read_text()) for x in ("moved", "whole")
+        json.loads((tmp_path / x / "eval/metrics.json").read_text()) for x in (moved, "whole")
     )
     assert got == pytest.approx(want, rel=1e-4)
     assert len(list((moved / "tensorboard").iterdir())) == 3  # One for each start.

@@ -212,6 +212,13 @@ def test_fine_tuning_the_small_network_on_masks_keeps_its_fill(tmp_path):
     assert updates["find"]["kernel"].all() and not updates["fill"]["kernel"].any()
 
 
+def test_fine_tuning_the_papers_network_on_masks_offers_no_untrained_output(tmp_path):
+    write_folder(tmp_path / "masks", names=MASKS)
+    store.save(WEIGHTS, "model")
+    cfg = tiny_config("--config.init=model", "--config.data.train=masks")
+    assert open_inputs(cfg).model.outputs == ("mask",)
+
+
 @pytest.mark.parametrize("name", ["m.onnx", "m.tflite", "m.CKPT", "m.h5", "m.tar.gz"])
 def test_convert_refuses_a_format_that_it_cannot_write(tmp_path, name):
     with pytest.raises(InputError, match="convert cannot write"):

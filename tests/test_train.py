@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import GOLDEN, ROOT, TINY, run_command, tiny_config, write_folder
-from toy_runs import DEMO, RUN, STEPS, final_state, logged, saved, start_until
+from toy_runs import DEMO, RUN, STEPS, final_state, finish, logged, saved, start_until
 
 from context_jax import InputError
 from context_jax.training import loop
@@ -44,8 +44,8 @@ def test_a_run_and_its_interrupted_twin(tmp_path):
     twin = tmp_path / "twin"
     (process,) = start_until(twin, 10, "--config.data.workers=1")
     os.killpg(process.pid, signal.SIGTERM)  # As a scheduler does: the data worker gets it too.
-    assert "Run the same command" in process.communicate(timeout=120)[1]
-    assert process.returncode == 0
+    (errors,) = finish([process], timeout=120)
+    assert "Run the same command" in errors and "leaked" not in errors
     stopped = len(logged(twin))
     assert stopped < STEPS and str(stopped) in os.listdir(twin / "checkpoints")
 
