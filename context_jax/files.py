@@ -26,7 +26,7 @@ def is_url(name: str | os.PathLike[str]) -> bool:
 def location(name: str | os.PathLike[str]) -> Any:
     """A path on this machine or in a bucket. Either kind has the methods of `Path` that we use."""
     if not is_url(name):
-        return Path(name).expanduser()
+        return Path(os.path.expanduser(name))
     if not os.fspath(name).startswith("gs://"):
         raise InputError(f"{name} must be on this machine, or start with gs://.")
     return epath.Path(name)

@@ -13,7 +13,7 @@ from typing import Any
 
 from context_jax.config import Config, LabelFormat, freeze
 from context_jax.errors import InputError
-from context_jax.files import is_url
+from context_jax.files import is_url, location
 from context_jax.options import CHECKPOINT_HELP, DEFAULT_CHECKPOINT, PredictConfig
 from context_jax.section import Section
 
@@ -123,7 +123,7 @@ def local_path(text: str) -> Path:
     """An argument's type. `Path` would take gs://bucket for a folder named "gs:"."""
     if is_url(text):
         raise argparse.ArgumentTypeError(f"{text} is not on this machine")
-    return Path(text).expanduser()  # A shell does not, after an equals sign.
+    return location(text)  # A shell does not, after an equals sign.
 
 
 def setting_types(section: Any = Config) -> Iterator[tuple[str, Any]]:
