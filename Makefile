@@ -23,7 +23,7 @@ test: .venv/installed-dev
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
 soak: .venv/installed-dev
-	KILLS=20 $(BIN)/python -m pytest tests/test_faults.py -k killed_at_random
+	KILLS=20 $(BIN)/python -m pytest tests/e2e/test_faults.py -k killed_at_random
 
 release-check:
 	PYTHON=$(PYTHON) .ci/release

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from context_jax.errors import InputError
+from context_jax.utils.errors import InputError
 
 if TYPE_CHECKING:
     from context_jax.inference.predictor import Prediction, Predictor

@@ -4,8 +4,8 @@ import argparse
 import re
 from pathlib import Path
 
-from context_jax.errors import InputError, run_command
-from context_jax.files import is_url, unused
+from context_jax.utils.errors import InputError, run_command
+from context_jax.utils.files import is_url, unused
 
 _EXTENSION = re.compile(r"\.[a-z][a-z0-9]*")
 
@@ -24,7 +24,7 @@ def main() -> None:
     args = parser.parse_args()
 
     from context_jax.weights import pytorch, single_file, store, tensor_files
-    from context_jax.weights.sources import load_weights
+    from context_jax.weights.loading import load_weights
 
     output = unused(args.output)
     suffix = output.suffix.lower()

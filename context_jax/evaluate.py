@@ -2,11 +2,10 @@
 
 import argparse
 
-from context_jax import flags
-from context_jax.config import LabelFormat
-from context_jax.errors import run_command
-from context_jax.files import location
-from context_jax.options import CHECKPOINT_HELP, EvaluateConfig, HostsConfig, PredictConfig
+from context_jax.config import LabelFormat, flags
+from context_jax.config.options import CHECKPOINT_HELP, EvaluateConfig, HostsConfig, PredictConfig
+from context_jax.utils.errors import run_command
+from context_jax.utils.files import location
 
 
 def main() -> None:
@@ -18,10 +17,10 @@ def main() -> None:
     cfg = flags.from_arguments(EvaluateConfig, args, **sections)
     host_cfg = flags.from_arguments(HostsConfig, args)
 
-    from context_jax import compilation, hosts
+    from context_jax.parallel import compilation, hosts
 
     with hosts.joined(host_cfg), hosts.together():
-        from context_jax.evaluation.run import evaluate
+        from context_jax.evaluation.evaluator import evaluate
 
         compilation.use_cache()
         evaluate(cfg, location(args.output))

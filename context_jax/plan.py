@@ -3,8 +3,8 @@
 import os
 import sys
 
-from context_jax.errors import run_command
-from context_jax.flags import config_parser, load_config
+from context_jax.config.flags import config_parser, load_config
+from context_jax.utils.errors import run_command
 
 
 def main() -> None:
@@ -23,9 +23,9 @@ def main() -> None:
     cfg = load_config(args.config, overrides)
     os.environ["JAX_PLATFORMS"] = "cpu"  # Leaves this machine's own accelerators alone.
 
-    from context_jax.training import footprint
+    from context_jax.planning import footprint
+    from context_jax.planning.topology import Topology
     from context_jax.training.step import MEMORY_REMEDY
-    from context_jax.training.topology import Topology
 
     topology = Topology.parse(args.topology)
     found = footprint.measure(cfg, topology, may_compile=not args.estimate)

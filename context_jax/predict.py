@@ -4,9 +4,9 @@ import argparse
 import sys
 from typing import Any
 
-from context_jax import flags
-from context_jax.errors import run_command
-from context_jax.files import digest, list_files
+from context_jax.config import flags
+from context_jax.utils.errors import run_command
+from context_jax.utils.files import digest, list_files
 
 # The options that a result does not depend on. For --demo, its files count instead.
 _NO_EFFECT = dict.fromkeys(["batch_size", "demo"])
@@ -26,10 +26,10 @@ def main() -> None:
     )
     protect_inputs(jobs, args.output, [*(job.source for job in jobs), *shown, *regions])
 
-    from context_jax import compilation
     from context_jax.inference.file_run import FileRun
     from context_jax.inference.predictor import Predictor
-    from context_jax.weights.sources import resolve
+    from context_jax.parallel import compilation
+    from context_jax.weights.loading import resolve
 
     run = FileRun(args.output, as_png, args.region, args.overwrite, args.keep_metadata)
     if jobs := run.screen(jobs):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from context_jax import flags
-from context_jax.errors import InputError, run_command
-from context_jax.files import unused, write_file
+from context_jax.config import flags
+from context_jax.utils.errors import InputError, run_command
+from context_jax.utils.files import unused, write_file
 
 _SHOWN = 8
 
@@ -26,9 +26,9 @@ def main() -> None:
         parser.error("--count must be at least 1")
     unused(args.output)
 
-    from context_jax import images, sheets
     from context_jax.data import catalog
-    from context_jax.streams import in_threads
+    from context_jax.imaging import images, sheets
+    from context_jax.utils.threads import in_threads
 
     if catalog.split_spec(args.dataset)[0] not in catalog.RENDERED:
         raise InputError(f"--dataset must be one of {', '.join(catalog.RENDERED)}, and any :split.")

@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
-from context_jax import flags
-from context_jax.errors import run_command
-from context_jax.options import HostsConfig
+from context_jax.config import flags
+from context_jax.config.options import HostsConfig
+from context_jax.utils.errors import run_command
 
 
 def main() -> None:
@@ -28,10 +28,13 @@ def main() -> None:
     cfg = flags.load_config(args.config, overrides)
     host_cfg = flags.from_arguments(HostsConfig, args)
 
-    from context_jax import compilation, hosts  # JAX takes seconds to load; a typo should not.
+    from context_jax.parallel import (  # JAX takes seconds to load; a typo should not.
+        compilation,
+        hosts,
+    )
 
     with hosts.joined(host_cfg):
-        from context_jax.training.run import train
+        from context_jax.training.trainer import train
 
         compilation.use_cache()
         is_finished = train(cfg, args.workdir or f"runs/{Path(args.config).stem}")

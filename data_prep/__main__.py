@@ -5,9 +5,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from context_jax import flags
-from context_jax.config import DataConfig, LabelFormat
-from context_jax.errors import InputError, run_command
+from context_jax.config import DataConfig, LabelFormat, flags
+from context_jax.utils.errors import InputError, run_command
 
 if TYPE_CHECKING:
     from context_jax.data.source import StoredSource
@@ -20,7 +19,7 @@ def main() -> None:
     if not re.fullmatch(r"[a-z][a-z0-9_]*", args.name) or args.name.startswith("synthetic"):
         raise InputError(f"{args.name} cannot be a name. Use one such as my_scans.")
 
-    from context_jax import sheets
+    from context_jax.imaging import sheets
 
     from . import builder
     from .layouts import LAYOUTS

@@ -13,7 +13,7 @@ import numpy as np
 import scipy.io
 
 from context_jax.data.records import Word
-from context_jax.errors import InputError
+from context_jax.utils.errors import InputError
 
 WordReader = Callable[[str, Path], list[Word]]  # From an image's stem and its path.
 

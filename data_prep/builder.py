@@ -13,9 +13,9 @@ from context_jax.config import DataConfig
 from context_jax.data import catalog, prepared
 from context_jax.data.literal_paths import plain
 from context_jax.data.source import StoredSource
-from context_jax.errors import InputError
-from context_jax.files import absolute, is_url, make_folder, writing
-from context_jax.streams import in_threads
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import absolute, is_url, make_folder, writing
+from context_jax.utils.threads import in_threads
 
 _VERSION = f"{prepared.FORMAT_VERSION}.0.0"
 

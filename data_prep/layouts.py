@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from context_jax.config import LabelFormat
 from context_jax.data.folder import Files, by_stem
-from context_jax.errors import InputError, listing
+from context_jax.utils.errors import InputError, listing
 
 from . import annotations
 from .annotations import WordReader

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw
 
-from context_jax import images, marks
 from context_jax.config import LabelFormat
 from context_jax.data.records import File, Notes, Record, Word, decode, open_picture
 from context_jax.data.source import StoredSource
-from context_jax.errors import InputError
-from context_jax.images import IGNORED, TEXT
+from context_jax.imaging import images, marks
+from context_jax.imaging.images import IGNORED, TEXT
+from context_jax.utils.errors import InputError
 
 PROBABILITIES = (0.3, 0.5, 0.7)  # That a word is left unmarked.
 

@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from context_jax import images, modes
 from context_jax.config import LabelFormat
 from context_jax.data import folder as plain
 from context_jax.data.folder import Files, PairedSource
 from context_jax.data.records import File, Notes, Record, decode, derived_mask, open_picture
 from context_jax.data.source import StoredSource
-from context_jax.errors import InputError, listing
-from context_jax.files import list_files, read_bytes
-from context_jax.images import BACKGROUND, IGNORED, TEXT
-from context_jax.streams import in_threads
+from context_jax.imaging import images, modes
+from context_jax.imaging.images import BACKGROUND, IGNORED, TEXT
+from context_jax.utils.errors import InputError, listing
+from context_jax.utils.files import list_files, read_bytes
+from context_jax.utils.threads import in_threads
 
 from . import annotations
 from .annotations import WordReader

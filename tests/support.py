@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import load_file
 
-from context_jax.flags import load_config
+from context_jax.config.flags import load_config
 from context_jax.model.network import param_shapes
 from context_jax.weights.pytorch import from_pytorch
 

@@ -1,24 +1,24 @@
 """Imports run one way, and every package is shipped."""
 
 import ast
+import collections
 import configparser
 
 from support import ROOT
 
+COMMANDS = {"train", "convert", "predict", "evaluate", "plan", "render"}
 LAYERS = [
-    {"errors", "progress", "streams"},
-    {"section", "files"},
+    {"utils"},
     {"config"},
-    {"options"},
-    {"hosts", "flags", "images", "marks", "modes"},
-    {"canvas", "flat_field", "sharding", "sheets", "compilation"},
+    {"imaging", "parallel"},
     {"kernels", "data"},
     {"model"},
     {"weights"},
     {"inference"},
     {"evaluation"},
     {"training"},
-    {"train", "convert", "predict", "evaluate", "benchmark", "plan", "render", "app", "__init__"},
+    {"planning"},
+    {*COMMANDS, "benchmark", "app", "__init__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 
@@ -36,6 +36,13 @@ def test_each_part_imports_only_from_those_below_it():
         for other in set(imported_parts(path)) - {part}:
             assert LEVEL[other] < LEVEL[part], f"{path} imports {other}"
             assert (part, other) != ("model", "data"), path
+
+
+def test_only_commands_are_at_the_top_and_each_name_is_used_once():
+    package = ROOT / "context_jax"
+    assert {path.stem for path in package.glob("*.py")} == {*COMMANDS, "__init__"}
+    names = collections.Counter(path.stem for path in package.rglob("[a-z]*.py"))
+    assert not [name for name, count in names.items() if count > 1]
 
 
 def test_every_package_is_shipped():

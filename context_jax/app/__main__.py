@@ -6,8 +6,8 @@ import os
 import signal
 import tempfile
 
-from context_jax import flags
-from context_jax.errors import InputError, run_command
+from context_jax.config import flags
+from context_jax.utils.errors import InputError, run_command
 
 _MOST_UPLOAD = "100mb"
 
@@ -32,10 +32,10 @@ def main() -> None:
 
         import gradio as gr
 
-        from context_jax import compilation
         from context_jax.app import page, request
         from context_jax.data.folder import open_folder
         from context_jax.inference.predictor import Predictor
+        from context_jax.parallel import compilation
 
         compilation.use_cache()
         predictor = Predictor.load(args.checkpoint, **options)

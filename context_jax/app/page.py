@@ -11,13 +11,13 @@ from typing import Any
 import gradio as gr
 from PIL import Image, ImageChops
 
-from context_jax import marks, sheets
 from context_jax.app.request import LIMIT, Paint, answer, can_show_tasks
-from context_jax.errors import InputError
-from context_jax.images import Triplet
-from context_jax.inference import layers
-from context_jax.inference.photo import Photo
+from context_jax.imaging import marks, sheets
+from context_jax.imaging.images import Triplet
+from context_jax.imaging.photo import Photo
+from context_jax.inference import channels
 from context_jax.inference.predictor import Predictor
+from context_jax.utils.errors import InputError
 
 _PREVIEW = 1280
 _AUTOMATIC = "Automatic"
@@ -97,7 +97,7 @@ def _painted(drawn: dict[str, Any] | None) -> Image.Image | None:
 
 
 def _preview(picture: Image.Image) -> Image.Image:
-    preview = layers.shown(picture).copy()
+    preview = channels.shown(picture).copy()
     preview.thumbnail((_PREVIEW, _PREVIEW))
     preview.info = {}  # It is upright already.
     return preview

@@ -7,15 +7,15 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from context_jax import marks
+from context_jax.config.options import MOST_SHOTS
 from context_jax.data.source import Source
-from context_jax.errors import InputError
-from context_jax.images import Triplet
-from context_jax.inference import layers
+from context_jax.imaging import marks
+from context_jax.imaging.images import Triplet
+from context_jax.inference import channels
 from context_jax.inference.demonstrations import of_task
 from context_jax.inference.predictor import Predictor
 from context_jax.inference.query import Prediction
-from context_jax.options import MOST_SHOTS
+from context_jax.utils.errors import InputError
 
 LIMIT = "limit"
 
@@ -83,12 +83,12 @@ def answer(
         ink = marks.outline(image.size, words, paint.meaning, width=width)
     if not demonstrations:
         demonstrations = [of_task(predictor.config, predictor.size, paint.color, paint.meaning)]
-    marked, shown, (erased, mask) = ask(marks.paint(layers.shown(image), ink, paint.color), None)
+    marked, shown, (erased, mask) = ask(marks.paint(channels.shown(image), ink, paint.color), None)
     if erased:
         # The marks were only for the model. Under them the original returns, unless it is text.
         changed = (np.asarray(erased) != np.asarray(marked)).any(axis=-1)
         changed &= (np.asarray(ink) == 0) | (
             np.asarray(mask) > 0 if mask else paint.meaning == "stroke"
         )
-        erased = layers.paste(image, erased, Image.fromarray(changed))
+        erased = channels.paste(image, erased, Image.fromarray(changed))
     return Answer(marked, shown, Prediction(erased, mask))

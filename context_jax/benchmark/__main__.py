@@ -1,9 +1,9 @@
 """Checks this device's attention kernel, times inference and training, then whole files."""
 
-from context_jax.errors import run_command
-from context_jax.files import location
-from context_jax.flags import Once, config_parser, load_config, local_path
-from context_jax.options import DEFAULT_CHECKPOINT
+from context_jax.config.flags import Once, config_parser, load_config, local_path
+from context_jax.config.options import DEFAULT_CHECKPOINT
+from context_jax.utils.errors import run_command
+from context_jax.utils.files import location
 
 _PARTS = {
     "model": "the model of --config",

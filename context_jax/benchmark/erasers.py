@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from context_jax import images, progress
 from context_jax.benchmark import pictures, stopwatch, telea, warm
 from context_jax.benchmark.measure import Measurement, isolated
-from context_jax.errors import InputError
 from context_jax.evaluation import ocr
-from context_jax.files import unused, write_file
-from context_jax.streams import THREADS, in_threads
+from context_jax.imaging import images
+from context_jax.utils import progress
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import unused, write_file
+from context_jax.utils.threads import THREADS, in_threads
 
 USUAL, LARGE, COUNT = (1280, 720), (4000, 3000), 8
 _MEASURES = {

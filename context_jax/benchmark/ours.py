@@ -6,13 +6,14 @@ import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array
 
-from context_jax import canvas, compilation, sharding
 from context_jax.benchmark.measure import Case, Measurement, fastest, peak_resident_bytes
 from context_jax.config import Config, MeshConfig, ModelConfig
 from context_jax.data.batch import batch_shapes
+from context_jax.imaging import panel_grid
 from context_jax.inference.runner import predict_panels, stored_type
 from context_jax.model import Params
 from context_jax.model.network import param_shapes
+from context_jax.parallel import compilation, sharding
 from context_jax.training.step import init_state, make_train_step
 
 
@@ -32,7 +33,7 @@ def measure(case: Case) -> Measurement:
         params = _made_up(case.model, for_inference=case.task == "inference")
         if case.task == "inference":
             shown = np.tile([True, False], (case.model.columns - 1, 1))
-            hidden = np.stack([canvas.hide_unfilled(shown, case.model.grid[1])] * case.batch)
+            hidden = np.stack([panel_grid.hide_unfilled(shown, case.model.grid[1])] * case.batch)
             inputs = sharding.global_batch((batch.grid[:, None], hidden[:, None]), mesh)
 
             def run() -> None:

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from context_jax import modes
 from context_jax.data.folder import by_stem, subfolders
-from context_jax.errors import InputError
-from context_jax.files import list_files
-from context_jax.inference.photo import Photo
+from context_jax.imaging import modes
+from context_jax.imaging.photo import Photo
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import list_files
 
 _WORDS = ("Market", "OPEN", "Station Road", "coffee", "EXIT", "Sale 50%", "Library", "Platform 4")
 _SIZE, _LINES = (1280, 720), 5

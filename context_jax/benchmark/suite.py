@@ -10,8 +10,8 @@ from typing import Any
 from context_jax.benchmark import device, erasers, flops, host, ours, peer
 from context_jax.benchmark.measure import Case, Measurement, isolated
 from context_jax.config import ModelConfig
-from context_jax.errors import InputError
-from context_jax.files import write_file
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import write_file
 
 _HEADER = """
 | Task | Model | Size | Type | Batch | Code | Seconds each | Share of matrix rate | Peak GB | Speed-up |

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import cv2
 import numpy as np
 
-from context_jax.errors import run_command
 from context_jax.evaluation import ocr
+from context_jax.utils.errors import run_command
 
 if TYPE_CHECKING:
     from jaxtyping import UInt8

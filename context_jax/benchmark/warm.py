@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from context_jax.streams import in_threads
+from context_jax.utils.threads import in_threads
 
 
 class Times(NamedTuple):
@@ -20,10 +20,10 @@ class Times(NamedTuple):
 
 def ours(folder: Path, seconds: float, checkpoint: str) -> Times:
     """What `predict` does, with its defaults, once its model is loaded."""
-    from context_jax import compilation
     from context_jax.inference.file_run import FileRun
     from context_jax.inference.naming import plan_jobs
     from context_jax.inference.predictor import Predictor
+    from context_jax.parallel import compilation
 
     compilation.use_cache()
     predictor = Predictor.load(checkpoint)

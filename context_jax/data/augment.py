@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageStat
 
-from context_jax import images
 from context_jax.config import AugmentConfig, ModelConfig
 from context_jax.data.wear import wear
-from context_jax.images import LUMA, Box, Triplet
+from context_jax.imaging import images
+from context_jax.imaging.images import LUMA, Box, Triplet
 
 
 def augment(

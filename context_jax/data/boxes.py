@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from context_jax import images
 from context_jax.config import LabelFormat
 from context_jax.data.records import File, Word
-from context_jax.errors import InputError
+from context_jax.imaging import images
+from context_jax.utils.errors import InputError
 
 Points = Float[np.ndarray, "n 2"]
 

@@ -13,11 +13,11 @@ from context_jax.config import DataConfig, ModelConfig
 from context_jax.data import fonts, prepared, synthetic
 from context_jax.data.folder import open_folder, subfolders
 from context_jax.data.records import digest_of
-from context_jax.data.scenes import source as photos
+from context_jax.data.scenes import photo_set as photos
 from context_jax.data.source import Source, StoredSource
-from context_jax.errors import InputError
-from context_jax.files import digest, location
-from context_jax.streams import in_threads
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import digest, location
+from context_jax.utils.threads import in_threads
 
 # The splits of each rendered set.
 RENDERED = dict.fromkeys(synthetic.TASKS, synthetic.SPLITS) | {photos.NAME: photos.SPLITS}

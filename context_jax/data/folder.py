@@ -8,8 +8,8 @@ from pathlib import Path
 from context_jax.config import LABELS, LabelFormat
 from context_jax.data.records import File, Record
 from context_jax.data.source import StoredSource
-from context_jax.errors import InputError, listing
-from context_jax.files import list_files, read_bytes
+from context_jax.utils.errors import InputError, listing
+from context_jax.utils.files import list_files, read_bytes
 
 _FOLDER_NAMES = {
     "image": ("image", "images", "ori"),

@@ -10,8 +10,8 @@ import numpy as np
 from fontTools import ttLib
 from PIL import ImageFont
 
-from context_jax.errors import InputError
-from context_jax.files import is_url, read_bytes
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import is_url, read_bytes
 
 SUFFIXES = (".ttf", ".otf", ".ttc")
 

@@ -18,7 +18,7 @@ from typing import Any
 
 from etils import epath
 
-from context_jax.files import is_url
+from context_jax.utils.files import is_url
 
 _PATH = type(epath.Path())
 # Native code takes only UTF-8. TensorStore splits paths at backslashes and reserves `.__lock`, and

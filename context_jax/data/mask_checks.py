@@ -14,8 +14,8 @@ from context_jax.data.masks import (
     looks_inverted,
     stored_values,
 )
-from context_jax.errors import InputError
-from context_jax.images import TEXT
+from context_jax.imaging.images import TEXT
+from context_jax.utils.errors import InputError
 
 _SETTING = "--config.data.labels.text"
 

@@ -5,7 +5,7 @@ from jaxtyping import Bool, Int
 from PIL import Image
 
 from context_jax.config import LabelFormat, parse_levels
-from context_jax.images import IGNORED, TEXT
+from context_jax.imaging.images import IGNORED, TEXT
 
 # Up to this many exact colours are classes. More come from compression or soft edges.
 MOST_CLASSES = 8

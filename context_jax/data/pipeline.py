@@ -13,15 +13,15 @@ from collections.abc import Callable, Sequence
 import grain
 import numpy as np
 
-from context_jax import canvas
 from context_jax.config import LABELS, Config, ModelConfig
 from context_jax.data.augment import augment
 from context_jax.data.batch import Batch
 from context_jax.data.hiding import hide
 from context_jax.data.source import Source
 from context_jax.data.workers import InWorkers
-from context_jax.flat_field import even_out
-from context_jax.images import IGNORED, Triplet
+from context_jax.imaging import panel_grid
+from context_jax.imaging.flat_field import even_out
+from context_jax.imaging.images import IGNORED, Triplet
 
 Stages = Sequence[tuple[Sequence[Source], int]]  # The sources and the number of steps of each.
 
@@ -162,10 +162,10 @@ def make_example(
         x: 2 * bool(getattr(query, x)) + bool(getattr(demonstration, x)) for x in model.outputs
     }
     tasks = [label for label, score in rows_with.items() if score == max(rows_with.values())]
-    columns = canvas.label_columns(model, task=tasks[rng.integers(len(tasks))])
-    grid, filled = canvas.compose(model, rows, columns)
+    columns = panel_grid.label_columns(model, task=tasks[rng.integers(len(tasks))])
+    grid, filled = panel_grid.compose(model, rows, columns)
 
-    hidden = canvas.hide_unfilled(filled, side=model.grid[1])
+    hidden = panel_grid.hide_unfilled(filled, side=model.grid[1])
     pattern, scored = hide(model.grid, cfg.data, rng), np.zeros((len(LABELS), len(rows)), bool)
     for column, label in enumerate(columns):
         if label in model.outputs:

@@ -14,7 +14,7 @@ from context_jax.config import LABELS, LabelFormat
 from context_jax.data.literal_paths import plain
 from context_jax.data.records import File, Notes, Record, Word, digest_of
 from context_jax.data.source import StoredSource
-from context_jax.errors import InputError
+from context_jax.utils.errors import InputError
 
 FORMAT_VERSION = 1
 ROLES = ("image", *LABELS)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from context_jax import images, modes
 from context_jax.config import LabelFormat
 from context_jax.data.mask_checks import check_mask
 from context_jax.data.masks import decode_mask
-from context_jax.errors import InputError
-from context_jax.images import Triplet
+from context_jax.imaging import images, modes
+from context_jax.imaging.images import Triplet
+from context_jax.utils.errors import InputError
 
 
 class File(NamedTuple):

@@ -7,13 +7,21 @@ from collections.abc import Callable, Sequence
 
 from PIL import Image
 
-from context_jax import hosts, progress
 from context_jax.config import Label, LabelFormat
 from context_jax.data.mask_checks import describe_values
 from context_jax.data.records import Notes, Record, decode, derived_mask, digest_of, open_picture
-from context_jax.errors import InputError, listing
-from context_jax.images import TEXT, Triplet, open_header, open_image, orientation, turn_upright
-from context_jax.streams import in_threads
+from context_jax.imaging.images import (
+    TEXT,
+    Triplet,
+    open_header,
+    open_image,
+    orientation,
+    turn_upright,
+)
+from context_jax.parallel import hosts
+from context_jax.utils import progress
+from context_jax.utils.errors import InputError, listing
+from context_jax.utils.threads import in_threads
 
 
 class Source(abc.ABC):

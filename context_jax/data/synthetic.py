@@ -9,14 +9,15 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image, ImageChops, ImageFilter, ImageStat
 
-from context_jax import files, images, marks
 from context_jax.config import LABELS, LabelFormat, SyntheticConfig
 from context_jax.data import fonts, lettering
 from context_jax.data.lettering import Lettering
 from context_jax.data.records import File, Record
 from context_jax.data.source import Source, StoredSource
-from context_jax.errors import InputError
-from context_jax.images import LUMA, TEXT, Triplet
+from context_jax.imaging import images, marks
+from context_jax.imaging.images import LUMA, TEXT, Triplet
+from context_jax.utils import files
+from context_jax.utils.errors import InputError
 
 SPLITS = ("train", "validation", "test")
 

@@ -8,7 +8,7 @@ from jaxtyping import Float
 from PIL import Image, ImageFilter
 
 from context_jax.config import AugmentConfig
-from context_jax.images import Triplet
+from context_jax.imaging.images import Triplet
 
 Shade = Float[np.ndarray, "size size #3"]  # The share of light that each pixel keeps.
 

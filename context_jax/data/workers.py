@@ -22,7 +22,7 @@ import cv2
 import grain
 import numpy as np
 
-from context_jax.errors import InputError
+from context_jax.utils.errors import InputError
 
 
 class InWorkers(grain.IterDataset):

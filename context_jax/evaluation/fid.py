@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from context_jax.errors import InputError
+from context_jax.utils.errors import InputError
 
 
 def inception_features(weights: str) -> Callable[[Image.Image], Float[np.ndarray, " 2048"]]:

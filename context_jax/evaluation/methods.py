@@ -9,20 +9,20 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from context_jax import images
 from context_jax.config import LABELS, Label, LabelFormat
 from context_jax.data.folder import find_files, loose_files
 from context_jax.data.masks import decode_chances, looks_inverted
 from context_jax.data.records import File, Word, label_orientation, open_picture
 from context_jax.data.source import Source, StoredSource
-from context_jax.errors import InputError, listing
-from context_jax.evaluation.demonstrations import Chooser, FixedExamples
+from context_jax.evaluation.pairing import Chooser, FixedExamples
 from context_jax.evaluation.sets import can_score, upright_words
-from context_jax.files import read_bytes
-from context_jax.images import Triplet
+from context_jax.imaging import images
+from context_jax.imaging.images import Triplet
 from context_jax.inference.predictor import Predictor
 from context_jax.inference.query import Prediction, Query
-from context_jax.streams import in_threads, with_results
+from context_jax.utils.errors import InputError, listing
+from context_jax.utils.files import read_bytes
+from context_jax.utils.threads import in_threads, with_results
 
 _SAMPLE = 16  # Masks by which a folder's polarity is judged.
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, UInt8
 from scipy import ndimage
 
-from context_jax.images import IGNORED, LUMA, TEXT
+from context_jax.imaging.images import IGNORED, LUMA, TEXT
 
 Rgb = UInt8[np.ndarray, "h w 3"]
 

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from context_jax.errors import InputError
+from context_jax.utils.errors import InputError
 
 INSTALL = 'In the context_jax folder, run: pip install -e ".[ocr]"'
 

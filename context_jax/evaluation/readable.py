@@ -10,7 +10,7 @@ from jaxtyping import Float, UInt8
 from context_jax.data.records import Word
 from context_jax.evaluation import ocr
 from context_jax.evaluation.metrics import Rgb
-from context_jax.images import LUMA
+from context_jax.imaging.images import LUMA
 
 Strip = UInt8[np.ndarray, "48 w 3"]  # One word, straightened, at the recogniser's height.
 Recogniser = Callable[[Strip], tuple[str, float]]  # The text, and a confidence from 0 to 1.

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from context_jax import sheets
 from context_jax.evaluation import damage, metrics
-from context_jax.evaluation.demonstrations import GROUND_TRUTH
 from context_jax.evaluation.methods import Outcome
+from context_jax.evaluation.pairing import GROUND_TRUTH
 from context_jax.evaluation.scoring import Scored, erased_like_input, erasure_scores, summarize
-from context_jax.files import write_file
+from context_jax.imaging import sheets
+from context_jax.utils.files import write_file
 
 _SCORES = (
     "fgiou",

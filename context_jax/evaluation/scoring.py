@@ -9,12 +9,12 @@ from jaxtyping import Float
 from PIL import Image
 from scipy import ndimage
 
-from context_jax import images, modes
 from context_jax.evaluation import damage, metrics
 from context_jax.evaluation.methods import Outcome
 from context_jax.evaluation.metrics import Overlap
 from context_jax.evaluation.readable import Reader
-from context_jax.streams import in_threads
+from context_jax.imaging import images, modes
+from context_jax.utils.threads import in_threads
 
 Features = Float[np.ndarray, " d"]
 

@@ -9,8 +9,8 @@ from context_jax.data import boxes, catalog, synthetic
 from context_jax.data.folder import Files, PairedSource, by_stem, find_files, loose_files, means
 from context_jax.data.records import File, Word, open_picture
 from context_jax.data.source import Source, StoredSource, check_each
-from context_jax.errors import InputError
-from context_jax.files import list_files, location, read_bytes
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import list_files, location, read_bytes
 
 
 class BoxedSource(PairedSource):

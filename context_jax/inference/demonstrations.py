@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 from PIL.ImageOps import invert
 
-from context_jax import images
 from context_jax.config import Label, LabelFormat, ModelConfig, SyntheticConfig
+from context_jax.config.options import MOST_SHOTS
 from context_jax.data.folder import open_folder
 from context_jax.data.synthetic import SyntheticSource, task_name
-from context_jax.errors import InputError
-from context_jax.flat_field import even_out
-from context_jax.images import TEXT, Triplet
+from context_jax.imaging import images
+from context_jax.imaging.flat_field import even_out
+from context_jax.imaging.images import TEXT, Triplet
 from context_jax.inference.tiling import Tiling
-from context_jax.options import MOST_SHOTS
+from context_jax.utils.errors import InputError
 
 _LEAST_PHOTO_SIZE = 448  # Painter's. Models of smaller panels are toys, trained on gradients.
 _SCENES = SyntheticConfig(

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
-from context_jax import progress
-from context_jax.errors import InputError
-from context_jax.files import digest, make_folder, refuse_stream
-from context_jax.inference import photo
+from context_jax.imaging import photo
+from context_jax.imaging.photo import Photo
 from context_jax.inference.ledger import Ledger
 from context_jax.inference.naming import Job
-from context_jax.inference.photo import Photo
 from context_jax.inference.predictor import Predictor
 from context_jax.inference.query import Prediction, Query
-from context_jax.streams import PIXELS_IN_FLIGHT, THREADS, in_threads, with_results
+from context_jax.utils import progress
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import digest, make_folder, refuse_stream
+from context_jax.utils.threads import PIXELS_IN_FLIGHT, THREADS, in_threads, with_results
 
 
 class _Loaded(NamedTuple):

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import filelock
 
-from context_jax.errors import InputError
-from context_jax.files import read_bytes, replacing, writing
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import read_bytes, replacing, writing
 
 NAME = ".made-from.jsonl"
 

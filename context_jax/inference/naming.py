@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from context_jax.config import LABELS, Label
-from context_jax.errors import InputError
-from context_jax.files import list_files
 from context_jax.inference import ledger
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import list_files
 
 
 class Job(NamedTuple):

@@ -10,13 +10,14 @@ from jax.sharding import Mesh
 from jaxtyping import Bool, Float
 from PIL import Image
 
-from context_jax import images, modes, sharding
-from context_jax.flat_field import FlatField, even_out
-from context_jax.images import Triplet
+from context_jax.config.options import PredictConfig
+from context_jax.imaging import images, modes
+from context_jax.imaging.flat_field import FlatField, even_out
+from context_jax.imaging.images import Triplet
 from context_jax.inference.query import Erasure, Query
 from context_jax.inference.runner import Panels, Prompt, Runner
-from context_jax.options import PredictConfig
-from context_jax.streams import in_threads, with_results
+from context_jax.parallel import sharding
+from context_jax.utils.threads import in_threads, with_results
 from context_jax.weights import Weights
 
 

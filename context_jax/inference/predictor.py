@@ -11,23 +11,23 @@ import numpy as np
 from jax.sharding import Mesh
 from PIL import Image
 
-from context_jax import sharding
 from context_jax.config import LabelFormat
-from context_jax.errors import InputError
-from context_jax.files import location
-from context_jax.images import Triplet
+from context_jax.config.options import DEFAULT_CHECKPOINT, PredictConfig
+from context_jax.imaging.images import Triplet
+from context_jax.inference import arguments, channels
 from context_jax.inference import demonstrations as demos
-from context_jax.inference import inputs, layers
-from context_jax.inference.inputs import ImageLike
+from context_jax.inference.arguments import ImageLike
 from context_jax.inference.paneled import PanelEraser
 from context_jax.inference.query import Prediction, Query
 from context_jax.inference.runner import place_on_devices
 from context_jax.inference.small.eraser import SmallEraser
 from context_jax.inference.tiling import Tiling
-from context_jax.options import DEFAULT_CHECKPOINT, PredictConfig
-from context_jax.streams import with_results
+from context_jax.parallel import sharding
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import location
+from context_jax.utils.threads import with_results
 from context_jax.weights import Weights
-from context_jax.weights.sources import load_weights
+from context_jax.weights.loading import load_weights
 
 
 class Predictor:
@@ -88,7 +88,7 @@ class Predictor:
         An image is a path, a PIL image or an array. `region` is a mask of the same size, white
         where erasing is allowed.
         """
-        if not inputs.is_many(image):
+        if not arguments.is_many(image):
             return next(self._predict([image], region))
         predictions = self._predict(image, region)
         return list(predictions) if isinstance(image, Sized) else predictions
@@ -107,13 +107,13 @@ class Predictor:
             upright,
             Tiling.choose(upright.size, self.config, self.size, self.options.tile),
             self._as_panels(demonstrations) or self._panels,
-            None if region is None else inputs.to_region(region, upright.size),
+            None if region is None else arguments.to_region(region, upright.size),
             given,
         )
 
     def run(self, queries: Iterable[Query]) -> Iterator[Prediction]:
         with sharding.explain_out_of_memory(self._memory_remedy):
-            yield from layers.erase(self._erase, queries)
+            yield from channels.erase(self._erase, queries)
 
     def _as_panels(self, demonstrations: Sequence[Triplet]) -> list[Triplet]:
         return [demos.as_panels(triplet, self.config, self.size) for triplet in demonstrations]
@@ -123,12 +123,12 @@ class Predictor:
 
         def queries(items: Iterator[Any]) -> Iterator[Query]:
             try:
-                yield from (self.query(inputs.to_upright(item), region) for item in items)
+                yield from (self.query(arguments.to_upright(item), region) for item in items)
             except InputError as error:  # Raised once the images before it have been given back.
                 failures.append(error)
 
         for item, (erased, mask) in with_results(lambda xs: self.run(queries(xs)), items):
-            if inputs.is_array(item):
+            if arguments.is_array(item):
                 erased, mask = (
                     erased and np.array(erased, item.dtype).reshape(item.shape),
                     mask and np.array(mask),

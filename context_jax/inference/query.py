@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from context_jax.images import Triplet
+from context_jax.imaging.images import Triplet
 from context_jax.inference.tiling import Tiling
 
 

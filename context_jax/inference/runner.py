@@ -11,12 +11,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Bool, Float, UInt8
 
-from context_jax import canvas, sharding
 from context_jax.config import Label, ModelConfig
-from context_jax.errors import InputError
-from context_jax.images import Triplet
+from context_jax.imaging import panel_grid
+from context_jax.imaging.images import Triplet
 from context_jax.model import Params
-from context_jax.streams import batches, in_threads
+from context_jax.parallel import sharding
+from context_jax.utils.errors import InputError
+from context_jax.utils.threads import batches, in_threads
 from context_jax.weights import Weights
 
 
@@ -42,7 +43,7 @@ class Runner:
         """The device works on each batch while the caller consumes the one before."""
         cfg = self.weights.config
         # One pass gives all outputs, except in the baseline, which takes one pass for each.
-        passes = list(dict.fromkeys(canvas.label_columns(cfg, task) for task in cfg.outputs))
+        passes = list(dict.fromkeys(panel_grid.label_columns(cfg, task) for task in cfg.outputs))
         pending = None
 
         def compose(batch: list[Prompt]) -> tuple[int, dict[Columns, tuple]]:
@@ -98,10 +99,10 @@ def _grids(
 ) -> tuple[UInt8[np.ndarray, "b shots h w 3"], Bool[np.ndarray, "b shots labels rows cols"]]:
     side = prompts[0].query.image.width // cfg.patch
     composed = [
-        [canvas.compose(cfg, (shown, prompt.query), columns) for shown in prompt.demonstrations]
+        [panel_grid.compose(cfg, (shown, prompt.query), columns) for shown in prompt.demonstrations]
         for prompt in prompts
     ]
-    hidden = [[canvas.hide_unfilled(filled, side) for _, filled in shots] for shots in composed]
+    hidden = [[panel_grid.hide_unfilled(filled, side) for _, filled in shots] for shots in composed]
     return np.array([[grid for grid, _ in shots] for shots in composed]), np.array(hidden)
 
 
@@ -114,7 +115,7 @@ def predict_panels(
 ) -> dict[Label, Float[Array, "b size size channels"]]:
     from context_jax.model.network import bind  # Flax, which the small network starts without.
 
-    panels = jax.tree.map(canvas.denormalize, bind(cfg, params).predict(grids, hidden))
+    panels = jax.tree.map(panel_grid.denormalize, bind(cfg, params).predict(grids, hidden))
     if "mask" in panels:
         panels["mask"] = jnp.mean(panels["mask"], axis=-1, keepdims=True)
     return panels

@@ -8,11 +8,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
-from context_jax import images
 from context_jax.config import ModelConfig
-from context_jax.errors import InputError
-from context_jax.images import Triplet
+from context_jax.imaging import images
+from context_jax.imaging.images import Triplet
 from context_jax.inference.runner import Panels
+from context_jax.utils.errors import InputError
 
 # Training squashes photographs of up to about this size and aspect into one panel.
 _MOST_SIDE = 2048

@@ -9,8 +9,8 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from context_jax import sharding
 from context_jax.kernels.common import Bias, precision_for, target_platform
+from context_jax.parallel import sharding
 
 
 def attention(

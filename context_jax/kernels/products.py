@@ -14,8 +14,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from context_jax import sharding
 from context_jax.kernels.common import largest_divisor, precision_for, product, target_platform
+from context_jax.parallel import sharding
 
 _PADDING = ((0, 0), (1, 1))  # The rows above and below come with each band of an image.
 _CACHED_FEATURES = 2**22  # Past this, a CPU's products lose up to a third of their rate.

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
-from context_jax import sharding
 from context_jax.config import ModelConfig
 from context_jax.kernels import products
 from context_jax.kernels.common import largest_divisor, precision_for, target_platform
 from context_jax.model.layers import Linear, gelu, layer_norm
+from context_jax.parallel import sharding
 
 # Features in a band of one stream: few enough for a CPU's cache, or enough for an accelerator.
 _CPU_BAND = 2**21

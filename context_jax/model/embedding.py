@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, UInt8
 
-from context_jax import canvas
 from context_jax.config import ModelConfig
+from context_jax.imaging import panel_grid
 from context_jax.model.layers import Linear, small_normal
 from context_jax.model.resize import resize_bicubic
 
@@ -32,7 +32,7 @@ class Embedding(nnx.Module):
         erased = [] if self.cfg.fusion == "baseline" else [self.erased_token]
         stream_tokens = jnp.stack([t[...] for t in (self.image_token, *erased, self.mask_token)])
         patches = einops.rearrange(
-            canvas.normalize(grid),
+            panel_grid.normalize(grid),
             "b (y p) (s x q) c -> b s y x (p q c)",
             s=len(stream_tokens),
             p=self.cfg.patch,

@@ -12,7 +12,6 @@ from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float
 
-from context_jax import sharding
 from context_jax.config import ModelConfig
 from context_jax.kernels import products
 from context_jax.kernels.attention import attention, relative_bias
@@ -27,6 +26,7 @@ from context_jax.model.layers import (
     recomputed,
 )
 from context_jax.model.resize import resize_linear
+from context_jax.parallel import sharding
 
 
 def _token_grid(tokens: int) -> tuple[int, int]:

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Bool, Float, UInt8
 
-from context_jax import sharding
 from context_jax.config import Label, ModelConfig
 from context_jax.model import Params
 from context_jax.model.decoder import PixelFeatures, PixelHead, decode
@@ -15,7 +14,8 @@ from context_jax.model.embedding import Embedding
 from context_jax.model.encoder import Encoder
 from context_jax.model.fusion import Fusion
 from context_jax.model.layers import ExampleKeys, fold_in
-from context_jax.model.small.network import SmallConText
+from context_jax.model.small.chain import SmallConText
+from context_jax.parallel import sharding
 
 
 class Reconstruction(NamedTuple):

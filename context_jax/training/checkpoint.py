@@ -14,11 +14,11 @@ import orbax.checkpoint as ocp
 from etils import epath
 from orbax.checkpoint.utils import TMP_DIR_SUFFIX
 
-from context_jax import hosts, sharding
 from context_jax.config import Config, Label
-from context_jax.errors import InputError
-from context_jax.files import is_url, make_folder
+from context_jax.parallel import hosts, sharding
 from context_jax.training.step import TrainState
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import is_url, make_folder
 from context_jax.weights import Weights, store
 
 _log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding
 
-from context_jax import sharding
 from context_jax.data.batch import Batch
+from context_jax.parallel import sharding
 
 GAP = 64  # Steps. By then the optimiser's momentum has forgotten an example.
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from context_jax.config import Config, Label, ModelConfig
 from context_jax.data import catalog
 from context_jax.data.source import Source, StoredSource
-from context_jax.errors import InputError, listing
 from context_jax.model import Params
 from context_jax.training.schedule import data_by_stage
+from context_jax.utils.errors import InputError, listing
 from context_jax.weights import backbone
-from context_jax.weights import sources as weight_sources
+from context_jax.weights import loading as weight_sources
 from context_jax.weights.adapt import adapt
 
 _log = logging.getLogger(__name__)

@@ -13,8 +13,8 @@ from typing import Self
 import fsspec
 from gcsfs.retry import GenerationMismatchError
 
-from context_jax.errors import InputError, is_storage_failure
-from context_jax.files import writing
+from context_jax.utils.errors import InputError, is_storage_failure
+from context_jax.utils.files import writing
 
 _BEAT = 5.0  # Seconds. A bucket allows one write a second to the same name.
 _MISSED = 4  # Beats after which the holder counts as dead.

@@ -18,8 +18,8 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
-from context_jax import progress
-from context_jax.files import is_url
+from context_jax.utils import progress
+from context_jax.utils.files import is_url
 from context_jax.weights import store
 
 _LINES, _BOARD = "metrics.jsonl", "tensorboard"

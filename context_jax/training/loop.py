@@ -12,11 +12,10 @@ import jax
 from etils import epath
 from jax.sharding import Mesh
 
-from context_jax import hosts, sharding
 from context_jax.config import Config
 from context_jax.data import pipeline
 from context_jax.data.batch import Batch
-from context_jax.errors import InputError, listing
+from context_jax.parallel import hosts, sharding
 from context_jax.training import echo, schedule
 from context_jax.training.checkpoint import Checkpoints
 from context_jax.training.inputs import Inputs
@@ -24,6 +23,7 @@ from context_jax.training.logs import Logs
 from context_jax.training.step import TrainState, make_train_step
 from context_jax.training.validation import Validation, validate
 from context_jax.training.workdir import Guard
+from context_jax.utils.errors import InputError, listing
 
 _MOST_SKIPPED = 10  # Steps in a row whose loss or gradient is not finite.
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float
 
-from context_jax import canvas
 from context_jax.config import LABELS, Label, LossConfig, ModelConfig
 from context_jax.data.batch import Batch
+from context_jax.imaging import panel_grid
 from context_jax.model.network import Reconstruction
 
 Scalars = dict[str, Float[Array, ""]]
@@ -19,7 +19,7 @@ Scalars = dict[str, Float[Array, ""]]
 
 def scored_pixels(cfg: ModelConfig, batch: Batch, label: Label) -> Bool[Array, "b height width"]:
     """The pixels that count towards the terms of `label`."""
-    hidden = batch.hidden[:, canvas.label_columns(cfg, label).index(label)]
+    hidden = batch.hidden[:, panel_grid.label_columns(cfg, label).index(label)]
     scored = batch.scored[:, LABELS.index(label)].repeat(hidden.shape[2], axis=1)
     positions = hidden & scored[..., None]
     pixels = einops.repeat(positions, "b y x -> b (y p) (x q)", p=cfg.patch, q=cfg.patch)
@@ -44,7 +44,9 @@ def loss_terms(
 
     terms: Scalars = {}
     for label, panel in output.panels.items():
-        target = canvas.normalize(columns[1 + canvas.label_columns(cfg, label).index(label)])
+        target = panel_grid.normalize(
+            columns[1 + panel_grid.label_columns(cfg, label).index(label)]
+        )
         smooth_l1 = optax.huber_loss(panel, target, delta=beta) / beta
         terms[label] = mean(smooth_l1.mean(axis=-1), label)
     if output.text_logits is not None:

@@ -12,10 +12,10 @@ import optax
 from jaxtyping import Array, Bool, Float, UInt8
 
 from context_jax.data.batch import Batch
-from context_jax.model.small.backbone import Backbone
+from context_jax.model.small.chain import SmallConText
 from context_jax.model.small.context import context_of
-from context_jax.model.small.network import SmallConText
 from context_jax.model.small.resample import blur, neighbours, shrink
+from context_jax.model.small.resnet import Backbone
 from context_jax.training.loss import Scalars
 
 _TOUCHED = 12  # Levels by which text must change a pixel for it to count as part of its area.

@@ -12,15 +12,15 @@ from flax import traverse_util
 from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from jaxtyping import Array, Int
 
-from context_jax import compilation, sharding
 from context_jax.config import Config
 from context_jax.data.batch import Batch
-from context_jax.errors import InputError
 from context_jax.model import Params
 from context_jax.model.network import bind, init_params, param_shapes
+from context_jax.parallel import compilation, sharding
 from context_jax.training import small_loss
 from context_jax.training.loss import Scalars, count_pixels, loss_terms, total_loss
 from context_jax.training.optimizer import make_optimizer
+from context_jax.utils.errors import InputError
 from context_jax.weights import backbone
 
 MEMORY_REMEDY = "Lower mesh.device_batch, raise mesh.fsdp, or set model.remat."

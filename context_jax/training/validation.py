@@ -6,16 +6,18 @@ from typing import NamedTuple
 from jax.sharding import Mesh
 from PIL import Image
 
-from context_jax import hosts, progress, sharding, sheets
 from context_jax.config import Config
-from context_jax.evaluation.demonstrations import RandomExamples
+from context_jax.config.options import PredictConfig
 from context_jax.evaluation.methods import from_predictor
+from context_jax.evaluation.pairing import RandomExamples
 from context_jax.evaluation.scoring import Scorer, summarize
+from context_jax.imaging import sheets
 from context_jax.inference.predictor import Predictor
 from context_jax.model import Params
-from context_jax.options import PredictConfig
+from context_jax.parallel import hosts, sharding
 from context_jax.training.inputs import Inputs
 from context_jax.training.step import MEMORY_REMEDY, accumulation_steps
+from context_jax.utils import progress
 from context_jax.weights import Weights
 
 _SHOWN = 6

@@ -11,13 +11,13 @@ import filelock
 from etils import epath
 from flax import traverse_util
 
-from context_jax import hosts
 from context_jax.config import Config
 from context_jax.data import catalog
-from context_jax.errors import InputError, listing
-from context_jax.files import is_url, write_file
+from context_jax.parallel import hosts
 from context_jax.training.inputs import Inputs
 from context_jax.training.schedule import data_by_stage
+from context_jax.utils.errors import InputError, listing
+from context_jax.utils.files import is_url, write_file
 
 # Settings that may differ on resuming, as they change how a run is carried out but not what it is.
 _FREE = (

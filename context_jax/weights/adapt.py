@@ -6,10 +6,10 @@ import numpy as np
 from flax import traverse_util
 
 from context_jax.config import ModelConfig
-from context_jax.errors import InputError
 from context_jax.model import Params
 from context_jax.model.network import param_shapes
 from context_jax.model.resize import resize_linear
+from context_jax.utils.errors import InputError
 from context_jax.weights import Weights
 
 _MUST_AGREE = ("width", "depth", "heads", "mlp_ratio", "decoder_width", "position_grid")

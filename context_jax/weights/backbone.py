@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from context_jax import files
-from context_jax.errors import InputError
-from context_jax.model.small.backbone import Backbone, Layer
+from context_jax.model.small.resnet import Backbone, Layer
+from context_jax.utils import files
+from context_jax.utils.errors import InputError
 from context_jax.weights import hub
 
 _log = logging.getLogger(__name__)

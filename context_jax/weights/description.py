@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 from context_jax.config import ModelConfig
-from context_jax.errors import InputError
+from context_jax.utils.errors import InputError
 
 FORMAT_VERSION = 1
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from context_jax.errors import InputError
+from context_jax.utils.errors import InputError
 
 
 def download(repository: str, file: str, folder: Path | None = None) -> Path:

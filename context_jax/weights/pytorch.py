@@ -12,8 +12,8 @@ import numpy as np
 from flax import traverse_util
 
 from context_jax.config import LABELS, ModelConfig
-from context_jax.errors import InputError, listing
 from context_jax.model.network import param_shapes
+from context_jax.utils.errors import InputError, listing
 from context_jax.weights import Weights
 
 _log = logging.getLogger(__name__)

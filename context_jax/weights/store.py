@@ -22,9 +22,9 @@ from flax import traverse_util
 
 from context_jax.config import ModelConfig
 from context_jax.data.literal_paths import plain
-from context_jax.errors import InputError, is_storage_failure, listing
-from context_jax.files import absolute, is_url, make_folder, unused
 from context_jax.model.network import param_shapes
+from context_jax.utils.errors import InputError, is_storage_failure, listing
+from context_jax.utils.files import absolute, is_url, make_folder, unused
 from context_jax.weights import Weights
 from context_jax.weights.description import DamagedError, check_version, describe
 

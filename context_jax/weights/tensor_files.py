@@ -11,8 +11,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from context_jax.errors import InputError
-from context_jax.files import replacing
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import replacing
 
 SUFFIXES = (".safetensors", ".pt", ".pth", ".bin")
 

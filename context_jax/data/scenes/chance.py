@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 
-from context_jax.images import LUMA
+from context_jax.imaging.images import LUMA
 
 Color = tuple[float, float, float]
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from context_jax import files
 from context_jax.config import LabelFormat
 from context_jax.data.records import File, Record, decode
 from context_jax.data.scenes import painting
 from context_jax.data.scenes.chance import Color, Dice
 from context_jax.data.scenes.painting import Pixels
 from context_jax.data.source import check_each
+from context_jax.utils import files
 
 _MOST_SIDE = 1024  # Larger pictures are shrunk to this on reading.
 _CACHED_BYTES = 2 * 2**30

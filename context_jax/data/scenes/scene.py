@@ -14,7 +14,7 @@ from context_jax.data.scenes.grounds import Grounds
 from context_jax.data.scenes.painting import Finish, Homography, moved
 from context_jax.data.scenes.styles import Style
 from context_jax.data.scenes.typesetting import Cover, Library
-from context_jax.images import TEXT, Triplet
+from context_jax.imaging.images import TEXT, Triplet
 
 _WITHOUT_TEXT = 0.15
 _MOST_EM = 128  # Larger letters are left to the coarser scales of prediction.

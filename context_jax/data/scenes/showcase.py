@@ -4,12 +4,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from context_jax import files, images
 from context_jax.data.scenes import camera, clutter, painting, typesetting
 from context_jax.data.scenes.chance import Dice
 from context_jax.data.scenes.painting import moved
 from context_jax.data.scenes.typesetting import Face, Setting
-from context_jax.images import TEXT, Triplet
+from context_jax.imaging import images
+from context_jax.imaging.images import TEXT, Triplet
+from context_jax.utils import files
 
 _WORDING = "City Library", "OPEN 9 to 17", "Main Entrance", "No Parking", "CAFE & Books", "Gate 24"
 _SIDE, _SIGNS = 700, 5

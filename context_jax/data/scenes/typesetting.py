@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw
 
 from context_jax.data import fonts
 from context_jax.data.scenes.chance import Dice
-from context_jax.errors import InputError
+from context_jax.utils.errors import InputError
 
 Cover = UInt8[np.ndarray, "h w"]  # How much of each pixel the ink covers.
 

@@ -6,8 +6,9 @@ import numpy as np
 from jax.sharding import Mesh
 from PIL import Image
 
-from context_jax import modes, sharding
-from context_jax.images import TEXT, Triplet
+from context_jax.config.options import PredictConfig
+from context_jax.imaging import modes
+from context_jax.imaging.images import TEXT, Triplet
 from context_jax.inference.query import Erasure, Query
 from context_jax.inference.small import scales, steering
 from context_jax.inference.small.grain import add_grain
@@ -16,8 +17,8 @@ from context_jax.inference.small.planes import Pixels, Text, above, grown, resiz
 from context_jax.inference.small.programs import Programs
 from context_jax.inference.small.verdict import decide
 from context_jax.model.small.context import Context
-from context_jax.options import PredictConfig
-from context_jax.streams import in_threads
+from context_jax.parallel import sharding
+from context_jax.utils.threads import in_threads
 from context_jax.weights import Weights
 
 _ACCELERATOR_BATCH = 8  # A CPU gains nothing from a batch, and would pay for its padding.

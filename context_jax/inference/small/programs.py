@@ -13,15 +13,15 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Float, UInt8
 
-from context_jax import compilation, sharding
 from context_jax.config import ModelConfig
-from context_jax.errors import InputError
 from context_jax.inference.small import atlas
 from context_jax.inference.small.planes import Pixels, Plane
 from context_jax.model import Params
-from context_jax.model.small.backbone import Backbone
 from context_jax.model.small.context import Context, context_of
-from context_jax.streams import batches
+from context_jax.model.small.resnet import Backbone
+from context_jax.parallel import compilation, sharding
+from context_jax.utils.errors import InputError
+from context_jax.utils.threads import batches
 from context_jax.weights import Weights, backbone
 
 Chances = UInt8[np.ndarray, "h w c"]  # Out of 255.

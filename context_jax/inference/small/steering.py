@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from context_jax import images
-from context_jax.images import BACKGROUND, Triplet
+from context_jax.imaging import images
+from context_jax.imaging.images import BACKGROUND, Triplet
 from context_jax.inference.small.planes import Plane, above, resized
 from context_jax.inference.small.programs import Programs
 from context_jax.inference.small.scales import pyramid

@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
 from context_jax.config import ModelConfig
-from context_jax.model.small import backbone
+from context_jax.model.small import resnet
 from context_jax.model.small.resample import blur, local_contrast, shrink
 from context_jax.model.small.unet import Conv, UNet, unfold, unit_rms
 
@@ -30,7 +30,7 @@ class Finder(nnx.Module):
         conv = functools.partial(Conv, dtype=cfg.dtype, rngs=rngs)
         widths, style = cfg.small.finder_widths, cfg.small.style_width
         self.dtype = jnp.dtype(cfg.dtype)
-        given = backbone.WIDTHS if cfg.small.backbone else ()
+        given = resnet.WIDTHS if cfg.small.backbone else ()
         self.adapt = nnx.List(conv(x, widths[i + 1], 1) for i, x in enumerate(given))
         self.unet = UNet(3, widths, cfg.small.finder_depths, cfg.dtype, rngs=rngs)
         self.text_head = conv(widths[0], 4 * 2, 3, gain=0.1)
@@ -38,8 +38,8 @@ class Finder(nnx.Module):
         self.describe = conv(widths[_SIXTEENTH] + 6, 2 * style, 1)
         self.style_head = conv(2 * style, style, 1)
 
-    def __call__(self, image: UInt8[Array, "b h w 3"], layers: backbone.Backbone) -> Found:
-        features = backbone.features(layers, image, self.dtype) if self.adapt else []
+    def __call__(self, image: UInt8[Array, "b h w 3"], layers: resnet.Backbone) -> Found:
+        features = resnet.features(layers, image, self.dtype) if self.adapt else []
         added = [adapt(unit_rms(x)) for adapt, x in zip(self.adapt, features, strict=True)]
         pixels = image / 64.0 - 2
         detail, contrast = local_contrast(pixels)

@@ -1,0 +1,230 @@
+"""Changes the metadata in an encoded file, and leaves its compressed pixels as they are."""
+
+import io
+import re
+import struct
+from collections.abc import Iterable, Iterator
+
+from PIL import Image, PngImagePlugin
+from PIL.ExifTags import Base
+
+from context_jax.imaging.metadata import Metadata
+
+CODESTREAM = b"\xff\x4f\xff\x51"  # Where the pixels of a JPEG 2000 file start.
+
+Part = tuple[bytes, bytes | memoryview]  # A chunk's or a box's name, and what it holds.
+
+PNG_COLORS = (b"sRGB", b"gAMA", b"cHRM", b"cICP", b"mDCV", b"cLLI", b"mDCv", b"cLLi")
+_PNG_KEPT = (*PNG_COLORS, *b"IHDR PLTE tRNS IDAT IEND iCCP pHYs sBIT bKGD tIME".split())
+_WEBP_KEPT = (b"VP8X", b"ICCP", b"ANIM", b"ANMF", b"ALPH", b"VP8 ", b"VP8L")
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")  # Of a segment, or the end.
+_JPEG_COLORS = {0xE2: b"ICC_PROFILE\0", 0xEE: b"Adobe"}
+_EMPTY_XMP = b'<x:xmpmeta xmlns:x="adobe:ns:meta/"/>'
+
+
+def png_chunks(content: bytes) -> Iterator[Part]:
+    offset, name = 8, b""
+    while name != b"IEND" and offset + 8 <= len(content):
+        size, name = struct.unpack_from(">I4s", content, offset)
+        yield name, memoryview(content)[offset + 8 : offset + 8 + size]
+        offset += size + 12
+
+
+def png(content: bytes, metadata: Metadata, labels: Iterable[Part] = ()) -> bytes:
+    """`labels` are chunks to add, unless the file has their like."""
+    header, *chunks = (chunk for chunk in png_chunks(content) if chunk[0] in _PNG_KEPT)
+    present = {name for name, _ in (header, *chunks)}
+    added = PngImagePlugin.PngInfo()
+    for name, data in dict(labels).items():
+        if name not in present:
+            added.add(name, bytes(data))
+    if metadata.exif:
+        added.add(b"eXIf", metadata.exif_bytes)
+    if metadata.xmp:
+        added.add_itxt("XML:com.adobe.xmp", metadata.xmp)
+    for key, text in metadata.texts.items():
+        added.add_text(key, text)
+    if metadata.comment:
+        added.add_text("Comment", metadata.comment)
+    file = io.BytesIO()
+    file.write(content[:8])
+    for name, data in (header, *(chunk[:2] for chunk in added.chunks), *chunks):
+        PngImagePlugin.putchunk(file, name, bytes(data))
+    return file.getvalue()
+
+
+def jpeg(content: bytes, metadata: Metadata) -> bytes:
+    """Whatever follows the first picture is dropped too."""
+    first, rest, offset, in_scan = [content[:2]], [], 2, False
+    while match := _JPEG_MARKER.search(content, offset):
+        start, marker = match.start(), match[0][1]
+        if in_scan:
+            rest.append(content[offset:start])
+        if marker == 0xD9:
+            break
+        offset = start + 2 + int.from_bytes(content[start + 2 : start + 4])
+        body, in_scan = content[start + 4 : offset], marker == 0xDA
+        if marker == 0xE0 and body.startswith(b"JFIF\0"):  # Less its thumbnail.
+            first.append(_segment(marker, body[:12] + bytes(2)))
+        elif marker < 0xE0 or (marker in _JPEG_COLORS and body.startswith(_JPEG_COLORS[marker])):
+            rest.append(content[start:offset])
+    else:
+        rest.append(content[offset:] if in_scan else b"")
+    return b"".join([*first, jpeg_segments(metadata), *rest, b"\xff\xd9"])
+
+
+def jpeg_segments(metadata: Metadata) -> bytes:
+    iptc = b"Photoshop 3.0\x008BIM\x04\x04\0\0" + len(metadata.iptc).to_bytes(4)
+    segments = [
+        (0xE1, b"Exif\0\0", metadata.exif_bytes),
+        (0xE1, b"http://ns.adobe.com/xap/1.0/\0", metadata.xmp),
+        (0xED, iptc, metadata.iptc + bytes(len(metadata.iptc) % 2)),
+        (0xFE, b"", metadata.comment),
+    ]
+    return b"".join(_segment(marker, prefix + data) for marker, prefix, data in segments if data)
+
+
+def _segment(marker: int, body: bytes) -> bytes:
+    if len(body) > 65533:
+        raise ValueError("its metadata is too long for a JPEG")
+    return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
+
+
+def webp_chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+    offset, end = 12, min(8 + int.from_bytes(content[4:8], "little"), len(content))
+    while offset + 8 <= end:
+        name, size = struct.unpack_from("<4sI", content, offset)
+        yield name, content[offset + 8 : offset + 8 + size]
+        offset += 8 + size + size % 2
+
+
+def webp(content: bytes, metadata: Metadata) -> bytes:
+    chunks = {name: data for name, data in webp_chunks(content) if name in _WEBP_KEPT}
+    if header := chunks.get(b"VP8X"):  # Only the extended form has metadata, and flags for it.
+        flags = header[0] & ~12 | 8 * bool(metadata.exif) | 4 * bool(metadata.xmp)
+        chunks[b"VP8X"] = bytes([flags]) + header[1:]
+        chunks |= {b"EXIF": metadata.exif_bytes, b"XMP ": metadata.xmp}
+    body = b"".join(
+        struct.pack("<4sI", name, len(data)) + data + bytes(len(data) % 2)
+        for name, data in chunks.items()
+        if data
+    )
+    return struct.pack("<4sI4s", b"RIFF", len(body) + 4, b"WEBP") + body
+
+
+def _boxes(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The parts of an AVIF or JPEG 2000 file, or of one of its boxes."""
+    offset = 0
+    while offset + 8 <= len(content):
+        (size, name), start = struct.unpack_from(">I4s", content, offset), offset + 8
+        if size == 1:
+            size, start = int.from_bytes(content[start : start + 8]), start + 8
+        offset = max(offset + size, start) if size else len(content)
+        yield name, content[start:offset]
+
+
+def _joined(boxes: Iterable[tuple[bytes, bytes]]) -> bytes:
+    return b"".join(struct.pack(">I4s", len(data) + 8, name) + data for name, data in boxes)
+
+
+def avif(content: bytes, metadata: Metadata, stored: Image.Image) -> bytes | None:
+    """Overwritten in place, as the file is full of offsets. None where that cannot clean it."""
+    boxes = list(_boxes(content))
+    index = dict(boxes).get(b"meta", b"")
+    if _joined(x for x in boxes if x[0] in (b"ftyp", b"meta", b"mdat")) != content:
+        return None
+    if re.search(b"udes|altt|thmb|uri |uuid|free", index):  # Descriptions, thumbnails, the unknown.
+        return None
+    exif = stored.info.get("exif", b"").removeprefix(b"Exif\0\0")
+    for item, old, new, padding in (
+        (b"\0Exif", exif, metadata.exif_bytes or Image.Exif().tobytes()[6:], b"\0"),
+        (b"\0mime", stored.info.get("xmp", b""), metadata.xmp or _EMPTY_XMP, b" "),
+    ):
+        if item in index:
+            if index.count(item) > 1 or len(new) > len(old) or old not in content:
+                return None
+            content = content.replace(old, new.ljust(len(old), padding))
+    return content
+
+
+def avif_colors(content: bytes) -> bytes:
+    """The codes of its primaries and its transfer function, two bytes each; or nothing."""
+    return dict(_boxes(content)).get(b"meta", b"").partition(b"colrnclx")[2][:4]
+
+
+def with_avif_colors(content: bytes, colors: bytes) -> bytes:
+    """The box has the last word over the bitstream. The matrix stays the encoder's own."""
+    return content.replace(b"colrnclx" + avif_colors(content), b"colrnclx" + colors, 1)
+
+
+def with_avif_metadata(content: bytes, metadata: Metadata) -> bytes:
+    """Adds items to a file that libavif just wrote; imagecodecs cannot hand it any."""
+    boxes = dict(_boxes(content))
+    index, data = dict(_boxes(boxes[b"meta"][4:])), boxes[b"mdat"]
+    # Each item's number, data reference, count of parts, offset and size.
+    places = list(struct.iter_unpack(">HHHII", index[b"iloc"][8:]))
+    names, links = index[b"iinf"][6:], index.get(b"iref", bytes(4))
+    for kind, prefix, item in (
+        (b"Exif\0", bytes(4), metadata.exif_bytes),
+        (b"mime\0application/rdf+xml\0", b"", metadata.xmp),
+    ):
+        if item:
+            number, offset = len(places) + 1, len(content) + len(data) - len(boxes[b"mdat"])
+            places.append((number, 0, 1, offset, len(prefix + item)))
+            names += _joined([(b"infe", struct.pack(">B3xH2x", 2, number) + kind)])
+            links += _joined([(b"cdsc", struct.pack(">HH", number, 1) + index[b"pitm"][4:])])
+            data += prefix + item
+    count = len(places).to_bytes(2)
+    index |= {b"iinf": bytes(4) + count + names} | ({b"iref": links} if links[4:] else {})
+
+    def meta(shift: int) -> bytes:
+        table = (struct.pack(">HHHII", *head, at + shift, size) for *head, at, size in places)
+        located = index | {b"iloc": index[b"iloc"][:6] + count + b"".join(table)}
+        return bytes(4) + _joined(located.items())
+
+    growth = len(meta(0)) - len(boxes[b"meta"])
+    return _joined((boxes | {b"meta": meta(growth), b"mdat": data}).items())
+
+
+def jpeg2000(content: bytes, metadata: Metadata, source: bytes) -> bytes:
+    """With the colour profile of `source`, if it has one."""
+    if content.startswith(CODESTREAM):
+        return _codestream(content, metadata.comment)
+    boxes = dict(_boxes(content))
+    header = list(_boxes(boxes[b"jp2h"]))
+    colors = dict(_boxes(dict(_boxes(source))[b"jp2h"])).get(b"colr", b"\1")
+    if content is not source and colors[0] != 1:  # The method that only names a colour space.
+        header = [(name, colors if name == b"colr" else data) for name, data in header]
+    boxes |= {b"jp2h": _joined(header), b"jp2c": _codestream(boxes[b"jp2c"], metadata.comment)}
+    return _joined((name, boxes[name]) for name in (b"jP  ", b"ftyp", b"jp2h", b"jp2c"))
+
+
+def _codestream(content: bytes, comment: bytes) -> bytes:
+    header, offset = [content[:2]], 2
+    while (marker := content[offset : offset + 2]) not in (b"\xff\x90", b""):  # The first tile.
+        start, offset = offset, offset + 2 + int.from_bytes(content[offset + 2 : offset + 4])
+        if marker != b"\xff\x64":
+            header.append(content[start:offset])
+    return b"".join([*header, _segment(0x64, b"\0\1" + comment) * bool(comment), content[offset:]])
+
+
+def tiff(content: bytes, metadata: Metadata) -> bytes:
+    """Adds tags to a file that was just written; its writers cannot all nest directories."""
+    tags = Image.Exif()
+    tags.endian = order = "<" if content.startswith(b"II") else ">"
+    tags.update(metadata.exif)
+    if metadata.xmp:
+        tags[Base.XMLPacket] = metadata.xmp
+    if not tags:
+        return content
+    content += bytes(len(content) % 2)
+    directories = struct.unpack_from(f"{order}I", content, 4)[0], len(content)
+    content += tags.tobytes(len(content))[14:]  # Less a prefix and a header.
+    entries: dict[int, bytes] = {}
+    for start in directories:
+        (count,) = struct.unpack_from(f"{order}H", content, start)
+        table = content[start + 2 : start + 2 + 12 * count]
+        entries |= dict(struct.iter_unpack(f"{order}H10s", table))
+    merged = b"".join(struct.pack(f"{order}H10s", *entry) for entry in sorted(entries.items()))
+    link, size = struct.pack(f"{order}I", len(content)), struct.pack(f"{order}H", len(entries))
+    return b"".join([content[:4], link, content[8:], size, merged, bytes(4)])

@@ -1,0 +1,74 @@
+"""What a caller may pass as an image: a path, a PIL image or an array."""
+
+import io
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from context_jax.data.masks import decode_region
+from context_jax.imaging import images, modes, samples
+from context_jax.imaging.photo import Photo
+from context_jax.utils.errors import InputError
+
+ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+
+
+def is_array(item: Any) -> bool:
+    return hasattr(item, "__array__") and hasattr(item, "shape")
+
+
+def is_many(item: Any) -> bool:
+    """Whether `item` is a collection of images, as a four-dimensional array is."""
+    if is_array(item):
+        return len(item.shape) == 4
+    return isinstance(item, Iterable) and not isinstance(item, str | bytes | io.IOBase)
+
+
+def to_upright(item: ImageLike) -> Image.Image:
+    image = _to_image(item)
+    images.check_size(image, "The image")
+    modes.check_mode(image, "The image", signed=True)
+    return image
+
+
+def to_region(item: ImageLike, size: tuple[int, int]) -> Image.Image:
+    """A 1-bit image, from a mask in any of the forms that training reads."""
+    region = _to_image(item)
+    name = item if isinstance(item, str | os.PathLike) else "given"
+    if region.size != size:
+        raise InputError(
+            f"The region {name} is {region.width}x{region.height} but its image, upright, is "
+            f"{size[0]}x{size[1]}."
+        )
+    allowed = decode_region(region).convert("1")
+    if not allowed.getbbox():
+        raise InputError(f"The region {name} is empty. Paint it white where text may be erased.")
+    return allowed
+
+
+def _to_image(item: ImageLike) -> Image.Image:
+    if isinstance(item, str | os.PathLike):
+        return Photo.read(Path(item).expanduser()).upright
+    if isinstance(item, Image.Image):
+        with images.reading(getattr(item, "filename", "") or "The image"):
+            item.load()
+        if samples.KEY in item.info:  # An earlier result, which may have been edited since.
+            item = item.copy()
+            del item.info[samples.KEY]
+        return images.turn_upright(item, images.orientation(item))
+    if not is_array(item):
+        raise InputError(f"Expected a path, a PIL image or an array, not {type(item).__name__}.")
+    array = np.asarray(item)
+    array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
+    is_grey = array.ndim == 2 and array.dtype in (bool, np.uint8, np.uint16, np.int16)
+    is_color = array.ndim == 3 and array.dtype == np.uint8 and array.shape[2] in (2, 3, 4)
+    if not (is_grey or is_color):
+        raise InputError(
+            "An array must be uint8 of shape (height, width) or (height, width, 1 to 4), or of 16 "
+            f"bits and shape (height, width); this one is {array.dtype} of shape {np.shape(item)}."
+        )
+    return Image.fromarray(array)

@@ -1,0 +1,1 @@
+"""Errors, files, progress bars and threads: nothing here knows about text."""

@@ -1,0 +1,55 @@
+"""Threads and batches for pipelines whose stages read ahead of what they have returned."""
+
+import collections
+import concurrent.futures
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+
+THREADS = min(os.cpu_count() or 1, 16)
+PIXELS_IN_FLIGHT = 2**26  # In one stage of a pipeline, at some 12 to 30 bytes a pixel.
+
+
+def batches[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """The last may be shorter."""
+    rest = iter(items)
+    return iter(lambda: list(itertools.islice(rest, size)), [])
+
+
+def with_results[Item, Result](
+    stage: Callable[[Iterator[Item]], Iterable[Result]], items: Iterable[Item]
+) -> Iterator[tuple[Item, Result]]:
+    """Pairs each item with the one result that `stage` gives for it.
+
+    `itertools.tee` would do, but it frees items only in blocks of 57, and these are whole images.
+    """
+    waiting: collections.deque[Item] = collections.deque()
+
+    def noted() -> Iterator[Item]:
+        for item in items:
+            waiting.append(item)
+            yield item
+
+    for result in stage(noted()):
+        yield waiting.popleft(), result
+
+
+def in_threads[Item, Result](
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int = THREADS,
+    pixels: Callable[[Item], int] = lambda _: 0,
+) -> Iterator[Result]:
+    """Like `map`, in order, with about `threads` items in memory, or fewer of many `pixels`."""
+    pending: collections.deque[tuple[concurrent.futures.Future[Result], int]] = collections.deque()
+
+    def is_full() -> bool:
+        return len(pending) > threads or sum(size for _, size in pending) > PIXELS_IN_FLIGHT
+
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append((pool.submit(work, item), pixels(item)))
+            while pending and (pending[0][0].done() or is_full()):
+                yield pending.popleft()[0].result()
+        while pending:
+            yield pending.popleft()[0].result()

@@ -1,0 +1,166 @@
+"""The weights in the package, with default settings."""
+
+import os
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
+from support import ROOT, run_command
+
+from context_jax import Predictor
+from context_jax.config import SmallConfig, SyntheticConfig
+from context_jax.data.scenes.photo_set import PhotoSource
+from context_jax.utils import files
+from context_jax.weights import backbone
+
+pytestmark = [
+    pytest.mark.usefixtures("one_device"),
+    pytest.mark.skipif(
+        not backbone.place(SmallConfig.backbone).exists() and "CI" not in os.environ,
+        reason="The backbone is not here. `make test` fetches it, if it can go online.",
+    ),
+]
+
+BUILDING = files.ASSETS / "building.jpg"
+
+
+@pytest.fixture
+def predictor():
+    return Predictor.load()
+
+
+def sky(width, height):
+    return Image.open(BUILDING).crop((800, 300, 1200, 700)).resize((width, height))
+
+
+def write(picture, words, em, place=(0.5, 0.5), fill="white", **style):
+    """Drawn by Pillow, apart from the renderer that training saw. Gives the strokes too."""
+    image, strokes = picture.copy(), Image.new("L", picture.size)
+    where, font = np.multiply(place, picture.size).tolist(), ImageFont.load_default(em)
+    ImageDraw.Draw(image).text(where, words, fill, font, "mm", **style)
+    ImageDraw.Draw(strokes).text(where, words, 255, font, "mm")
+    return image, np.asarray(strokes) > 100
+
+
+def difference(a, b):
+    return abs(np.asarray(a, int) - np.asarray(b)).max(axis=-1)
+
+
+def iou(a, b):
+    return (a & b).sum() / (a | b).sum()
+
+
+def test_the_weights_are_within_their_size():
+    assert (files.ASSETS / "small.safetensors").stat().st_size < 10e6
+
+
+def test_the_floor_on_seeded_scenes(predictor):
+    source = PhotoSource(SyntheticConfig(backgrounds=str(BUILDING)), 256, "test")
+    scenes = [source[index] for index in range(24)]
+    images, labels, masks = map(np.array, zip(*scenes, strict=True))
+    erased, found = map(np.array, zip(*predictor(list(images)), strict=True))
+    before, after = (np.square(x - labels.astype(float)).mean() for x in (images, erased))
+    assert iou(found > 0, masks > 0) > 0.6
+    assert 10 * np.log10(before / after) > 4
+
+
+@pytest.mark.parametrize(
+    "size, em, words",
+    [
+        ((320, 200), 10, "Opening hours and prices"),  # Capitals of 8 pixels.
+        ((2600, 1700), 12, "Opening hours and prices"),
+        ((640, 480), 40, "Main Street"),
+        ((300, 40), 30, "Main Street"),
+        ((1500, 700), 480, "EXIT"),  # Half of the picture.
+    ],
+)
+@pytest.mark.parametrize("has_outline", [False, True])
+def test_nothing_is_left_of_letters_of_any_size(predictor, request, size, em, words, has_outline):
+    if has_outline and em > 100:
+        reason = "The weights leave a corner of this outline: 2% of the ink."
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+    ground = sky(*size)
+    outline = {"stroke_width": max(em // 20, 1), "stroke_fill": "black"} if has_outline else {}
+    image, strokes = write(ground, words, em, fill="yellow" if has_outline else "black", **outline)
+    erased, mask = predictor(image)
+    assert (difference(erased, ground) > 30).sum() < 0.01 * (difference(image, ground) > 30).sum()
+    if em < 20 and has_outline:  # The mask does not tell an outline of one pixel from its letter.
+        strokes = difference(image, ground) > 30
+    assert iou(np.asarray(mask) > 0, strokes) > (0.4 if em < 20 else 0.6)
+    assert not difference(erased, image)[~ndimage.maximum_filter(strokes, 2 * em + 1)].any()
+
+
+def test_an_edge_goes_on_behind_the_text(predictor):
+    ground = Image.new("RGB", (320, 200), (40, 90, 160))
+    ground.paste((190, 60, 40), (0, 100, 320, 200))
+    erased = predictor(write(ground, "Main Street", 40)[0]).erased
+    assert (difference(erased, ground) > 40).mean() < 0.01
+
+
+@pytest.mark.parametrize("dilation", [3, 200])
+def test_text_that_fills_the_picture_leaves_its_ground(dilation):
+    image, _ = write(Image.new("RGB", (74, 14), (230, 220, 90)), "HEADLINE", 14, fill="black")
+    erased = Predictor.load(dilation=dilation)(image).erased
+    assert np.median(difference(erased, (230, 220, 90))) < 10
+
+
+def test_a_photograph_without_text_is_left_alone(predictor):
+    erased, mask = predictor(BUILDING)
+    assert mask.getbbox() is None and not difference(erased, Image.open(BUILDING)).any()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 3), (700, 1), (2, 900)])
+def test_a_picture_too_thin_for_text_comes_back_as_it_was(predictor, size):
+    erased, mask = predictor(image := sky(*size))
+    assert mask.size == size and erased.tobytes() == image.tobytes()
+
+
+def two_styles(first, second):
+    white, wanted = write(sky(384, 256), first, 36, (0.5, 0.25))
+    both, other = write(white, second, 36, (0.5, 0.75), fill=(150, 0, 0))
+    return both, wanted, other
+
+
+def test_a_region_limits_what_goes(predictor):
+    image, upper, _ = two_styles("Main Street", "Open today")
+    region = np.zeros(upper.shape, bool)
+    region[:128] = True
+    erased, mask = predictor(image, region=region)
+    assert iou(np.asarray(mask) > 0, upper) > 0.6 and not difference(erased, image)[128:].any()
+
+
+@pytest.mark.parametrize("labelled, zoom", [(0, 1), (1, 1), (0, 6)])
+def test_text_that_a_demonstration_leaves_unlabelled_stays(tmp_path, labelled, zoom):
+    shown, *labels = two_styles("Summer sale", "Book store")
+    for role, picture in {"image": shown, "mask": Image.fromarray(labels[labelled])}.items():
+        (tmp_path / role).mkdir()
+        picture.resize((384 * zoom, 256 * zoom)).save(tmp_path / role / "a.png")
+    image, *strokes = two_styles("Main Street", "Open today")
+    erased, mask = Predictor.load(demo=tmp_path)(image)
+    assert iou(np.asarray(mask) > 0, strokes[labelled]) > 0.6
+    assert not difference(erased, image)[strokes[1 - labelled]].any()
+
+
+def test_the_command_needs_no_flags_and_its_cache_changes_nothing(tmp_path, monkeypatch):
+    """Without a kept trace, with one, with a damaged one, and on two devices."""
+    photo, cache = ROOT / "docs" / "photos" / "book.jpg", tmp_path / "cache"
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(cache))
+
+    def run(name, **options):
+        _, errors = run_command("predict", photo, f"--output={tmp_path / name}", **options)
+        return np.asarray(Image.open(tmp_path / name / "erased" / photo.name)), errors
+
+    first, _ = run("first")
+    title = np.s_[70:220, 60:300]
+    assert np.asarray(Image.open(photo))[title].min() < 50 < 170 < first[title].min()
+    with monkeypatch.context() as patch:
+        patch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+        second, imports = run("second")
+    assert " jax\n" in imports and " flax\n" not in imports
+    for trace in cache.glob("*-trace"):
+        content = trace.read_bytes()
+        trace.write_bytes(content[:30_000] + bytes(4000) + content[34_000:])
+    np.testing.assert_array_equal(second, first)
+    np.testing.assert_array_equal(run("third")[0], first)
+    assert difference(run("fourth", devices=2)[0], first).mean() < 0.01
