@@ -35,6 +35,15 @@ jaxtyping.install_import_hook(
 )
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A skip gives its remedy. CI has everything, so there a skip would hide a test."""
+    report = yield
+    if report.skipped and not hasattr(report, "wasxfail") and "CI" in os.environ:
+        report.outcome, report.longrepr = "failed", f"No test may skip in CI. {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture
 def quick_compiling():
     """For tests of our own logic, whose time is nearly all the compiler's."""

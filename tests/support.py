@@ -91,10 +91,8 @@ def random_params(cfg, seed=0):
     return jax.tree.map_with_path(draw, param_shapes(cfg))
 
 
-# Compiling is most of a toy run, and each of these halves it. JAX 0.11 has no such XLA flag.
+# Compiling is most of a toy run, and this halves it.
 QUICK_COMPILING = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
-if jax.__version_info__ < (0, 11):
-    QUICK_COMPILING["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
 
 
 def start_command(module, *arguments, devices=1, cwd=ROOT, **options):
