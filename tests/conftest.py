@@ -16,6 +16,8 @@ os.environ.update(
     NO_GCE_CHECK="true",
     HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
+    # Most of the tests' time is the compiler's, and its older emitters take a third as long.
+    XLA_FLAGS="--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
 )
 # One cache for all the processes of this session, so that each program compiles once.
 _cache = tempfile.TemporaryDirectory()

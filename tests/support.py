@@ -97,7 +97,7 @@ QUICK_COMPILING = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
 
 def start_command(module, *arguments, devices=1, cwd=ROOT, **options):
     """Starts `python -m context_jax.<module>` as a user would."""
-    quick = QUICK_COMPILING if module == "train" else {}
+    quick = QUICK_COMPILING if module == "train" else {"XLA_FLAGS": ""}
     return subprocess.Popen(
         [sys.executable, "-m", f"context_jax.{module}", *map(str, arguments)],
         env=os.environ | quick | {"JAX_NUM_CPU_DEVICES": str(devices)},
