@@ -12,6 +12,7 @@ from etils import epath
 from context_jax.config import DataConfig, ModelConfig
 from context_jax.data import fonts, prepared, synthetic
 from context_jax.data.folder import open_folder, subfolders
+from context_jax.data.literal_paths import mend_epath
 from context_jax.data.records import digest_of
 from context_jax.data.scenes import photo_set as photos
 from context_jax.data.source import Source, StoredSource
@@ -93,6 +94,7 @@ def _prepared_directory(name: str, cfg: DataConfig) -> epath.Path | None:
     path = epath.Path(location(cfg.root) / name if is_name else location(name))
     if (path / "dataset_info.json").exists():
         return path
+    mend_epath()
     versions = [
         info.parent
         for info in (path.glob("*/dataset_info.json") if path.is_dir() else ())
