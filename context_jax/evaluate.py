@@ -1,15 +1,47 @@
-"""Scores a checkpoint, or another method's files, on a data set."""
+"""Scores a checkpoint, or another method's files, on a data set; or compares such scores."""
 
 import argparse
 
 from context_jax.config import LabelFormat, flags
-from context_jax.config.options import CHECKPOINT_HELP, EvaluateConfig, HostsConfig, PredictConfig
+from context_jax.config.options import (
+    CHECKPOINT_HELP,
+    CompareConfig,
+    EvaluateConfig,
+    HostsConfig,
+    PredictConfig,
+)
 from context_jax.utils.errors import run_command
 from context_jax.utils.files import location
 
 
 def main() -> None:
-    args = _parser().parse_args()
+    parser = _parser()
+    args = parser.parse_args()
+    given = {name for name, value in vars(args).items() if value != parser.get_default(name)}
+    if args.compare:
+        if given - {"compare", "by", "seed", "output"}:
+            parser.error(
+                "--compare reads finished scores, and takes only --by, --seed and --output"
+            )
+        _compare(args)
+    elif missing := [f"--{name}" for name in ("dataset", "output") if name not in given]:
+        parser.error(f"the following arguments are required: {', '.join(missing)}")
+    elif args.by:
+        parser.error("--by goes with --compare")
+    else:
+        _score(args)
+
+
+def _compare(args: argparse.Namespace) -> None:
+    from context_jax.evaluation.comparison import compare
+
+    output = location(args.output) if args.output else None
+    print(compare(flags.from_arguments(CompareConfig, args), output))
+    if output:
+        print(f"\nWrote comparison.json in {output}.")
+
+
+def _score(args: argparse.Namespace) -> None:
     sections = {
         "predict": flags.from_arguments(PredictConfig, args),
         "labels": flags.from_arguments(LabelFormat, args),
@@ -35,14 +67,21 @@ def _parser() -> argparse.ArgumentParser:
         action=flags.Once,
         help="a folder with erased/, mask/ or both, from any method",
     )
+    method(
+        "--compare",
+        nargs="+",
+        action="extend",
+        metavar="SCORES",
+        help="two or more --output folders of this command; says which is better",
+    )
+    add("--by", help="with --compare: the score by which images are listed")
     add(
         "--dataset",
         action=flags.Once,
-        required=True,
         help="a prepared set, with or without :split; a folder with image/ and any of erased/, "
         "mask/ and boxes/; or a folder of pictures without text",
     )
-    add("--output", action=flags.Once, required=True, help="the folder for the report")
+    add("--output", action=flags.Once, help="the folder for the report; optional with --compare")
     add("--root", help=f"where prepared sets are; default: {EvaluateConfig.root}")
     add("--protocol", help="honest (the default), or official, whose removal scores read the label")
     add(
@@ -52,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--fallback-demo", help="a data set to draw from when examples lack a label")
     add("--trials", type=int, help=f"with random demonstrations; default: {EvaluateConfig.trials}")
-    add("--seed", type=int, help="of the first trial")
+    add("--seed", type=int, help="of the first trial, and of the intervals")
     add("--no-ocr", dest="ocr", action="store_false", help="skip readable, the slowest score")
     add("--fid", action="store_true", help="also compute FID; needs the fid extra")
     add("--fid-weights", help="pytorch-fid's Inception file, in place of its download")

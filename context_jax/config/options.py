@@ -37,6 +37,7 @@ class PredictConfig(Section):
     dilation: int = within(3, 0, 1000)
     dtype: Literal["bfloat16", "float32"] | None = None
     batch_size: int | None = within(None, 1)
+    aggregation: str | None = None
 
     def validate(self) -> None:
         self.require(not self.tile or self.tile >= 16, "tile", "0, or at least 16")
@@ -71,6 +72,20 @@ class EvaluateConfig(Section):
     def validate(self) -> None:
         several = (self.predict.shots or 1) > 1
         self.require(not several or self.demo != "ground-truth", "demo", "other with --shots")
+
+
+@dataclasses.dataclass(frozen=True)
+class CompareConfig(Section):
+    """The options of `evaluate --compare`."""
+
+    prefix = "--"
+
+    compare: tuple[str, ...] = ()
+    by: str = ""
+    seed: int = 0
+
+    def validate(self) -> None:
+        self.require(2 <= len(self.compare) <= 26, "compare", "2 to 26 folders of scores")  # A to Z
 
 
 @dataclasses.dataclass(frozen=True)

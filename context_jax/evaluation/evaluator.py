@@ -61,7 +61,7 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
     trials, cases = _score(methods, source, Scorer(official, features, reader))
     if hosts.index() == 0:
         about = {"dataset": source.name, "protocol": cfg.protocol, **about}
-        result = report.write_scores(output, trials, about)
+        result = report.write_scores(output, trials, about, cfg.seed)
         cases.write(output)
         has_figures = is_papers and split == paper.SPLITS[title] and cfg.demo != "ground-truth"
         print(report.table(result, paper.FIGURES[title] if has_figures else {}))

@@ -1,7 +1,6 @@
-"""The field's scores for text segmentation and removal, in NumPy."""
+"""The field's measures of text segmentation and removal, in NumPy."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,24 +26,6 @@ class Overlap(NamedTuple):
 def overlap(prediction: Bool[np.ndarray, "h w"], mask: UInt8[np.ndarray, "h w"]) -> Overlap:
     predicted, labelled = prediction & (mask != IGNORED), mask == TEXT
     return Overlap(*(int(np.count_nonzero(x)) for x in (predicted & labelled, predicted, labelled)))
-
-
-def segmentation_scores(overlaps: Sequence[Overlap]) -> dict[str, float]:
-    """fgIoU in percent and `fscore`, from counts summed over all images, as ConText does.
-
-    `fscore_per_image` is TexRNet's and Hi-SAM's: from the mean precision and the mean recall.
-    """
-    precision = float(np.mean([x.both / max(x.predicted, 1) for x in overlaps]))
-    recall = float(np.mean([x.both / max(x.labelled, 1) for x in overlaps]))
-    per_image = {"fscore_per_image": 2 * precision * recall / (precision + recall or 1)}
-    both, predicted, labelled = (sum(counts) for counts in zip(*overlaps, strict=True))
-    if not predicted + labelled:  # No text, and none found.
-        return {"fgiou": 100.0, "fscore": 1.0, **per_image}
-    return {
-        "fgiou": 100 * both / (predicted + labelled - both),
-        "fscore": 2 * both / (predicted + labelled),
-        **per_image,
-    }
 
 
 def psnr(prediction: Rgb, label: Rgb) -> float:

@@ -9,23 +9,14 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from context_jax.evaluation import damage, metrics
+from context_jax.evaluation import bootstrap, damage, metrics, pooling
 from context_jax.evaluation.methods import Outcome
 from context_jax.evaluation.pairing import GROUND_TRUTH
-from context_jax.evaluation.scoring import Scored, erased_like_input, erasure_scores, summarize
+from context_jax.evaluation.scoring import Scored, erased_like_input, summarize
 from context_jax.imaging import sheets
 from context_jax.utils.files import write_file
 
-_SCORES = (
-    "fgiou",
-    "fscore",
-    "fscore_per_image",
-    *metrics.REMOVAL,
-    "readable",
-    "damage",
-    "input_psnr",
-)
-_DIGITS = dict.fromkeys(["fscore", "fscore_per_image", "mse", "peps", "pceps"], 4) | {"damage": 3}
+_SCORES = (*pooling.DIRECTIONS, "input_psnr")
 _CASES = 6  # On each of the two sheets.
 
 
@@ -37,7 +28,7 @@ class Cases:
 
     def offer(self, outcome: Outcome, scored: Scored, mark: str) -> None:
         """Ranks by fgIoU; else by what erasing gained over the input; else by what went wrong."""
-        scores = example_scores(scored)
+        scores = summarize([scored])
         if "fgiou" in scores:
             rank = scores["fgiou"]
         elif "psnr" in scores:
@@ -81,26 +72,23 @@ def _faults(outcome: Outcome, scored: Scored) -> Image.Image | None:
     return picture
 
 
-def example_scores(scored: Scored) -> dict[str, float]:
-    segmentation = metrics.segmentation_scores([scored.overlap]) if scored.overlap else {}
-    return (
-        segmentation | scored.removal | erasure_scores([scored.erasure] if scored.erasure else [])
-    )
-
-
-def write_scores(folder: Path, trials: Sequence[Sequence[Scored]], about: dict[str, Any]) -> dict:
-    """Writes per_image.jsonl and metrics.json, and returns the content of the latter."""
+def write_per_image(folder: Path, trials: Sequence[Sequence[Scored]], protocol: str) -> None:
     lines = []
     for trial, examples in enumerate(trials):
         for scored in examples:
-            scores = example_scores(scored)
-            scores.pop("fscore_per_image", None)  # For one image, the two forms are the same.
-            shown = {"demonstrations": scored.demonstrations, "protocol": about["protocol"]}
-            lines.append(
-                json.dumps({"name": scored.name, "trial": trial, **scores, **shown}) + "\n"
-            )
+            line = {"name": scored.name, "trial": trial, **summarize([scored]), **scored.measures()}
+            line.pop("fscore_per_image", None)  # For one image, the two forms are the same.
+            line |= {"demonstrations": scored.demonstrations, "protocol": protocol}
+            lines.append(json.dumps(line | {"digest": scored.digest}) + "\n")
     write_file(folder / "per_image.jsonl", "".join(lines))
 
+
+def write_scores(
+    folder: Path, trials: Sequence[Sequence[Scored]], about: dict[str, Any], seed: int
+) -> dict[str, Any]:
+    """Writes per_image.jsonl and metrics.json, and returns the content of the latter."""
+    write_per_image(folder, trials, about["protocol"])
+    rows = [[pooling.row(x.measures()) for x in image] for image in zip(*trials, strict=True)]
     summaries = [summarize(examples) for examples in trials]
     values = {name: [summary[name] for summary in summaries] for name in summaries[0]}
     origins = (origin for examples in trials for each in examples for origin in each.demonstrations)
@@ -111,6 +99,7 @@ def write_scores(folder: Path, trials: Sequence[Sequence[Scored]], about: dict[s
     )
     result = {
         **{name: float(np.mean(values[name])) if name in values else None for name in _SCORES},
+        "intervals": bootstrap.intervals(pooling.terms(np.array(rows)), seed),
         "spread": {name: float(np.std(each)) for name, each in values.items()},
         "trials": summaries,
         "images": len(trials[0]),
@@ -133,16 +122,18 @@ def table(result: Mapping[str, Any], published: Mapping[str, Mapping[str, float]
         counts = ", ".join(f"{origin} ({count})" for origin, count in origins.items())
         lines.append(f"Demonstrations from {counts}")
     heading = f"mean of {trials} +- sd" if trials > 1 else "score"
-    lines.append(f"{'':<17}{heading:>22}" + "".join(f"{f'paper, {m}':>18}" for m in published))
+    heading = f"{heading:>22}" + f"{'95% interval':>22}" * bool(intervals := result["intervals"])
+    lines.append(f"{'':<17}{heading}" + "".join(f"{f'paper, {m}':>18}" for m in published))
     for name in (name for name in _SCORES if result[name] is not None):
-        digits = _DIGITS.get(name, 2)
-        ours = f"{result[name]:.{digits}f}{'*' * (name in marked)}"
-        ours += f" +- {result['spread'][name]:.{digits}f}" * (trials > 1)
+        ours = pooling.show(name, result[name]) + "*" * (name in marked)
+        ours += f" +- {pooling.show(name, result['spread'][name])}" * (trials > 1)
+        bounds = " to ".join(pooling.show(name, bound) for bound in intervals.get(name, ()))
+        ours = f"{ours:>22}" + f"{bounds:>22}" * bool(intervals)
         star = "*" * (name in metrics.REMOVAL)
         theirs = [
             f"{figures[name]}{star}" if name in figures else "" for figures in published.values()
         ]
-        lines.append((f"{name:<17}{ours:>22}" + "".join(f"{x:>18}" for x in theirs)).rstrip())
+        lines.append((f"{name:<17}{ours}" + "".join(f"{x:>18}" for x in theirs)).rstrip())
     has_removal = any(result[name] is not None for name in metrics.REMOVAL)
     if has_removal and (published or result["protocol"] == "official"):
         lines.append(

@@ -1,6 +1,8 @@
 """Scores outcomes one by one, and sums them up."""
 
 import dataclasses
+import json
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,7 +11,7 @@ from jaxtyping import Float
 from PIL import Image
 from scipy import ndimage
 
-from context_jax.evaluation import damage, metrics
+from context_jax.evaluation import damage, metrics, pooling
 from context_jax.evaluation.methods import Outcome
 from context_jax.evaluation.metrics import Overlap
 from context_jax.evaluation.readable import Reader
@@ -22,9 +24,7 @@ Features = Float[np.ndarray, " d"]
 class Erasure(NamedTuple):
     """What became of one image's words, and of its pixels away from them."""
 
-    is_left: (
-        dict[int, bool] | None
-    )  # By the index of each word read in the input; None without OCR.
+    is_left: dict[int, bool] | None  # By the index of each word read in the input, with OCR.
     damaged: int
     away: int
 
@@ -35,7 +35,19 @@ class Scored(NamedTuple):
     overlap: Overlap | None
     removal: dict[str, float]
     features: tuple[Features, Features] | None  # Of the prediction and of the label, for FID.
-    erasure: Erasure | None = None
+    erasure: Erasure | None
+    digest: str  # Of the image and its labels.
+
+    def measures(self) -> pooling.Measures:
+        found = dict(self.removal)
+        if self.overlap:
+            found.update(zip(pooling.OVERLAP, self.overlap, strict=True))
+        if self.erasure:
+            is_left, damaged, away = self.erasure
+            found.update(pixels_away=away, pixels_damaged=damaged)
+            if is_left is not None:
+                found.update(words=len(is_left), words_left=sum(is_left.values()))
+        return found
 
 
 class OfficialProtocol(NamedTuple):
@@ -90,8 +102,8 @@ class Scorer:
             removal["input_psnr"] = untouched
             if self.fid_features:
                 features = self.fid_features(erased), self.fid_features(label)
-        erasure = self._erasure(outcome)
-        return Scored(outcome.name, outcome.demonstrations, overlap, removal, features, erasure)
+        measured = overlap, removal, features, self._erasure(outcome)
+        return Scored(outcome.name, outcome.demonstrations, *measured, _digest(outcome))
 
     def _erasure(self, outcome: Outcome) -> Erasure | None:
         """The same in both protocols, since the paper has no such scores."""
@@ -110,28 +122,21 @@ def erased_like_input(outcome: Outcome) -> Image.Image:
     return _fit(modes.to_rgb(outcome.prediction.erased), outcome.example.image)
 
 
-def erasure_scores(erasures: Sequence[Erasure]) -> dict[str, float]:
-    """In percent, from counts summed over all images. `words` is what `readable` is a share of."""
-    scores: dict[str, float] = {}
-    if read := [each.is_left for each in erasures if each.is_left is not None]:
-        scores["words"] = sum(map(len, read))
-    if scores.get("words"):
-        scores["readable"] = 100 * sum(sum(x.values()) for x in read) / scores["words"]
-    if away := sum(each.away for each in erasures):
-        scores["damage"] = 100 * sum(each.damaged for each in erasures) / away
+def summarize(examples: Sequence[Scored]) -> dict[str, float]:
+    """Each score is over the examples that have its label."""
+    scores = pooling.pool([example.measures() for example in examples])
+    if len(features := [example.features for example in examples if example.features]) > 1:
+        scores["fid"] = metrics.frechet_distance(*np.swapaxes(features, 0, 1))
     return scores
 
 
-def summarize(examples: Iterable[Scored]) -> dict[str, float]:
-    """Each score is over the examples that have its label."""
-    _, _, *columns = zip(*examples, strict=True)
-    overlaps, removals, features, erasures = (list(filter(None, column)) for column in columns)
-    scores = metrics.segmentation_scores(overlaps) if overlaps else {}
-    if removals:
-        scores |= {name: float(np.mean([r[name] for r in removals])) for name in removals[0]}
-    if len(features) > 1:
-        scores["fid"] = metrics.frechet_distance(*np.swapaxes(features, 0, 1))
-    return scores | erasure_scores(erasures)
+def _digest(outcome: Outcome) -> str:
+    """Names such as 0.png are in many sets, so a comparison goes by the content."""
+    words = [[np.ravel(x.polygon).astype(float).tolist(), x.legible] for x in outcome.words or ()]
+    value = zlib.crc32(json.dumps(words).encode())
+    for picture in filter(None, outcome.example):
+        value = zlib.crc32(picture.tobytes(), value)
+    return f"{value:08x}"
 
 
 def _fit(

@@ -45,12 +45,16 @@ class Logs:
                     (self._folder / _LINES).write_bytes((workdir / _LINES).read_bytes())
             self._lines = self._open.enter_context(open(self._folder / _LINES, "ab+"))  # noqa: SIM115
             self._lines.seek(0)
-            self._lines.truncate(sum(len(self._lines.readline()) for _ in range(start)))
+            has_step_0 = start > 0 and self._lines.readline().startswith(b'{"step": 0,')
+            self._lines.seek(0)
+            kept = range(start + has_step_0)
+            self._lines.truncate(sum(len(self._lines.readline()) for _ in kept))
             (self._folder / _BOARD).mkdir(exist_ok=True)
             # SummaryWriter writes from a thread, whose death on a full disk would hang the run.
             self._board = EventsWriter(str(self._folder / _BOARD / "events"))
             self._open.callback(self._board.close)
-            self._add_event(start + 1, session_log=SessionLog(status=SessionLog.START))
+            # TensorBoard drops the earlier events from this step on.
+            self._add_event(start and start + 1, session_log=SessionLog(status=SessionLog.START))
         self._bar = progress.bar(
             "Training",
             total,
@@ -66,7 +70,7 @@ class Logs:
         with contextlib.suppress(OSError):  # All that a checkpoint relies on has been synced.
             self._open.close()
 
-    def write_step(
+    def write_line(
         self, step: int, values: Mapping[str, float], scores: Mapping[str, float]
     ) -> None:
         """One line for one step, with its validation `scores` if it has any."""
@@ -78,6 +82,11 @@ class Logs:
         for name, score in scores.items():
             self._add_event(step, summary=summary.scalar(name.replace("_", "/", 1), score))
 
+    def write_step(
+        self, step: int, values: Mapping[str, float], scores: Mapping[str, float]
+    ) -> None:
+        """A step's line, and its part in the means and the progress bar."""
+        self.write_line(step, values, scores)
         for name, value in values.items():
             self._accumulate(name, total=value, count=1)
         now = time.perf_counter()

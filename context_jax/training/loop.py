@@ -41,10 +41,11 @@ class Run(NamedTuple):
         return sum(stage.steps for stage in self.stages)
 
 
-def take_steps(run: Run, state: TrainState) -> TrainState:
+def take_steps(run: Run, state: TrainState, initial: Validation | None = None) -> TrainState:
     """Steps until the last stage ends or a signal arrives, and saves the step that it stops at.
 
-    It also saves before it stops for bad data or a failed validation.
+    It also saves before it stops for bad data or a failed validation. `initial` is a fine-tune's
+    validation at step 0, to be logged.
     """
     cfg, start, report = run.cfg, int(state.step), run.cfg.report
     train_step = make_train_step(cfg, schedule.learning_rate(run.stages), run.mesh)
@@ -69,6 +70,10 @@ def take_steps(run: Run, state: TrainState) -> TrainState:
             is_first = hosts.index() == 0
             logs = Logs(run.workdir, start, run.steps, cfg.batch_size) if is_first else None
             stack.enter_context(logs or contextlib.nullcontext())
+            if logs and initial:  # On the examples that later steps are scored on.
+                part = initial._replace(examples=initial.examples[: report.validation_examples])
+                logs.write_line(0, {}, part.scores)
+                logs.write_picture(0, part.picture)
 
         skipped = 0
         for step in range(start + 1, run.steps + 1):
@@ -89,7 +94,7 @@ def take_steps(run: Run, state: TrainState) -> TrainState:
             failure: Exception | None = None
             if is_due(step, report.validate_every):
                 try:
-                    validation = validate(cfg, run.mesh, run.inputs, state.params, is_final=False)
+                    validation = validate(cfg, run.mesh, run.inputs, state.params, is_whole=False)
                 except Exception as error:
                     if hosts.count() > 1 and not isinstance(error, InputError):
                         raise  # The others do not know of it, and a save needs them all.

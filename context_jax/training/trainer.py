@@ -9,7 +9,11 @@ from clu import parameter_overview
 from etils import epath
 
 from context_jax.config import Config
+from context_jax.config.options import CompareConfig
+from context_jax.evaluation import report
+from context_jax.evaluation.comparison import compare
 from context_jax.imaging import images
+from context_jax.model import Params
 from context_jax.model.network import param_shapes
 from context_jax.parallel import hosts, sharding
 from context_jax.training import schedule, workdir
@@ -18,10 +22,12 @@ from context_jax.training.inputs import open_inputs
 from context_jax.training.loop import Run, take_steps
 from context_jax.training.step import MEMORY_REMEDY, abstract_state, accumulation_steps, init_state
 from context_jax.training.validation import Validation, validate
-from context_jax.utils.files import absolute, location, write_file
+from context_jax.utils.errors import InputError
+from context_jax.utils.files import absolute, location, write_file, writing
 from context_jax.weights import store
 
 _log = logging.getLogger(__name__)
+_START = "start"  # The folder in eval/ for the scores at step 0.
 
 
 def train(cfg: Config, directory: str) -> bool:
@@ -29,6 +35,7 @@ def train(cfg: Config, directory: str) -> bool:
     with contextlib.ExitStack() as stack, sharding.explain_out_of_memory(MEMORY_REMEDY):
         with hosts.together():
             run, saved, recipe = _prepare(cfg, absolute(directory), stack)
+        initial = None
         if saved:
             like = abstract_state(run.cfg, run.mesh)
             state = restore_latest(run.workdir, saved, like, run.cfg.model.outputs, run.guard)
@@ -40,14 +47,15 @@ def train(cfg: Config, directory: str) -> bool:
         else:
             state = init_state(run.cfg, run.mesh, run.inputs.pretrained)
             run.inputs.pretrained.clear()  # The host's copy is as large as the model.
+            initial = _score_start(run, state.params)
         if int(state.step) < run.steps:
-            state = take_steps(run, state)
+            state = take_steps(run, state, initial)
 
         if (step := int(state.step)) < run.steps:
             _log.info("Stopped at step %d. Run the same command to go on.", step)
             return False
         if source := run.inputs.validation:
-            validation = validate(run.cfg, run.mesh, run.inputs, state.params, is_final=True)
+            validation = validate(run.cfg, run.mesh, run.inputs, state.params, is_whole=True)
             with hosts.together():
                 if hosts.index() == 0:
                     run.guard()
@@ -105,10 +113,45 @@ def _describe(run: Run) -> None:
     )
 
 
-def _report(validation: Validation, name: str, folder: epath.Path) -> None:
+def _score_start(run: Run, params: Params) -> Validation | None:
+    """Keeps a fine-tune's scores before its first step, for the last step's to be compared with."""
+    folder, validation = run.workdir / "eval" / _START, None
+    if run.cfg.init and run.inputs.validation:
+        validation = validate(run.cfg, run.mesh, run.inputs, params, is_whole=True)
+    with hosts.together():
+        if hosts.index() == 0:
+            run.guard()
+            if validation:
+                _write(validation, folder)
+                _log.info("At step 0: %s.", _headline(validation.scores))
+            elif folder.exists():  # From an attempt with other settings, which saved nothing.
+                with writing(folder):
+                    folder.rmtree()
+    return validation
+
+
+def _headline(scores: dict[str, float]) -> str:
+    return ", ".join(f"{name} {scores[name]:.2f}" for name in ("fgiou", "psnr") if name in scores)
+
+
+def _write(validation: Validation, folder: epath.Path) -> None:
+    report.write_per_image(folder, [validation.examples], "honest")
     write_file(folder / "metrics.json", json.dumps(validation.scores, indent=2) + "\n")
     write_file(folder / "examples.png", images.encode(validation.picture, "PNG"))
+
+
+def _report(validation: Validation, name: str, folder: epath.Path) -> None:
+    _write(validation, folder)
     print(f"Scores on {name}, also in {folder / 'metrics.json'}:")
     for score, value in validation.scores.items():
         print(f"  {score:<17}{value:8.3f}")
     print(f"Picture (input | erased | mask): {folder / 'examples.png'}")
+    if (start := folder / _START).exists():
+        try:
+            table = compare(CompareConfig((str(start), str(folder))), folder)
+        except InputError as error:  # A resumed run may have another validation set.
+            _log.info("The gain since step 0 is not known: %s", str(error).partition(". ")[0])
+            with writing(folder):
+                (folder / "comparison.json").unlink(missing_ok=True)
+        else:
+            print(f"\nFrom step 0 (A) to the last step (B): {table}")

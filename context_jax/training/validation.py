@@ -1,6 +1,7 @@
 """Scores the model in training, with the predictor and the scores that `evaluate` uses."""
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jax.sharding import Mesh
@@ -10,7 +11,7 @@ from context_jax.config import Config
 from context_jax.config.options import PredictConfig
 from context_jax.evaluation.methods import from_predictor
 from context_jax.evaluation.pairing import RandomExamples
-from context_jax.evaluation.scoring import Scorer, summarize
+from context_jax.evaluation.scoring import Scored, Scorer, summarize
 from context_jax.imaging import sheets
 from context_jax.inference.predictor import Predictor
 from context_jax.model import Params
@@ -24,15 +25,20 @@ _SHOWN = 6
 
 
 class Validation(NamedTuple):
-    scores: dict[str, float]
+    examples: Sequence[Scored]  # Empty without a validation set.
     picture: Image.Image  # The first examples, one to a row: input, erased, mask.
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return summarize(self.examples) if self.examples else {}
 
     def merit(self, score: str) -> float:
         """`score`, or the other of the two if the labels do not allow it."""
-        return next(self.scores[x] for x in (score, "fgiou", "psnr") if x in self.scores)
+        scores = self.scores
+        return next(scores[x] for x in (score, "fgiou", "psnr") if x in scores)
 
 
-def validate(cfg: Config, mesh: Mesh, inputs: Inputs, params: Params, is_final: bool) -> Validation:
+def validate(cfg: Config, mesh: Mesh, inputs: Inputs, params: Params, is_whole: bool) -> Validation:
     """With no validation set, this only draws two training examples, and gives no scores."""
     per_device = cfg.batch_size // accumulation_steps(cfg, mesh) // mesh.size
     # The small network's batches are of one picture's sheets, so a large one is mostly padding.
@@ -41,7 +47,7 @@ def validate(cfg: Config, mesh: Mesh, inputs: Inputs, params: Params, is_final: 
         params, mesh = sharding.copy_to_each_host(params, mesh), sharding.local_mesh()
     predictor = Predictor(Weights(cfg.model, params), mesh, options, (), MEMORY_REMEDY).as_trained()
     training = list(inputs.training.values())
-    source, limit = inputs.validation, None if is_final else cfg.report.validation_examples
+    source, limit = inputs.validation, None if is_whole else cfg.report.validation_examples
     if source is None:
         source, limit = training[0], 2
     method = from_predictor(predictor, RandomExamples(training, cfg.model, predictor.size))
@@ -55,4 +61,4 @@ def validate(cfg: Config, mesh: Mesh, inputs: Inputs, params: Params, is_final: 
             row = sheets.row(pictures, outcome.name) if index < _SHOWN else None
             found.append((index, scored, row))
     _, examples, rows = zip(*sorted(itertools.chain(*hosts.gather(found))), strict=True)
-    return Validation(summarize(examples) if inputs.validation else {}, sheets.stack(rows[:_SHOWN]))
+    return Validation(examples if inputs.validation else (), sheets.stack(rows[:_SHOWN]))

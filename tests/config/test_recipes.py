@@ -37,7 +37,7 @@ def starting_weights(tmp_path, monkeypatch):
 def test_each_recipe_takes_a_step(prepared, tmp_path, flags):
     call_main("train", *flags, *TOY, f"--config.data.root={prepared}")
     (log,) = tmp_path.glob("runs/*/metrics.jsonl")
-    losses = [json.loads(line)["loss"] for line in log.read_text().splitlines()]
+    losses = [x["loss"] for x in map(json.loads, log.read_text().splitlines()) if x["step"]]
     assert len(losses) == 1 + ("contextv" in flags[0]) and min(losses) > 0
 
 

@@ -41,7 +41,9 @@ def scores(result):
 @pytest.fixture
 def evaluate(tmp_path):
     def evaluate(dataset, *flags):
-        method = [] if any("--predictions" in flag for flag in flags) else [TINY, "--batch-size=1"]
+        names = {flag.partition("=")[0] for flag in flags}
+        method = [] if "--predictions" in names else ["--batch-size=1"]
+        method += [] if names & {"--predictions", "--checkpoint"} else [TINY]
         call_main(
             "evaluate", f"--dataset={dataset}", f"--output={tmp_path / 'out'}", *method, *flags
         )

@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 from support import GOLDEN
 
-from context_jax.evaluation import metrics
+from context_jax.evaluation import metrics, pooling
 
 
 @pytest.mark.parametrize("case", range(3))
@@ -25,16 +25,20 @@ def test_an_exact_match_of_any_size_has_finite_scores(shape):
     assert metrics.removal_scores(image, image) == pytest.approx(want)
 
 
+def segmentation_scores(overlaps):
+    return pooling.pool([dict(zip(pooling.OVERLAP, x, strict=True)) for x in overlaps])
+
+
 def test_segmentation_pools_its_counts_and_skips_ignored_pixels():
     first = metrics.overlap(
         np.array([[1, 1, 1, 0]], bool), np.array([[255, 0, 128, 255]], np.uint8)
     )
     second = metrics.overlap(np.array([[1, 1]], bool), np.array([[255, 255]], np.uint8))
-    assert metrics.segmentation_scores([first, second]) == pytest.approx(
+    assert segmentation_scores([first, second]) == pytest.approx(
         {"fgiou": 60, "fscore": 0.75, "fscore_per_image": 0.75}
     )
     nothing = metrics.overlap(np.zeros((1, 1), bool), np.zeros((1, 1), np.uint8))
-    assert metrics.segmentation_scores([nothing]) == {
+    assert segmentation_scores([nothing]) == {
         "fgiou": 100,
         "fscore": 1,
         "fscore_per_image": 0,
@@ -44,7 +48,7 @@ def test_segmentation_pools_its_counts_and_skips_ignored_pixels():
 def test_the_two_forms_of_f_score():
     overlaps = [metrics.Overlap(90, 100, 90), metrics.Overlap(1, 2, 10), metrics.Overlap(0, 0, 5)]
     precision, recall = (0.9 + 0.5 + 0) / 3, (1 + 0.1 + 0) / 3
-    scores = metrics.segmentation_scores(overlaps)
+    scores = segmentation_scores(overlaps)
     assert scores["fscore"] == pytest.approx(2 * 91 / (102 + 105))
     assert scores["fscore_per_image"] == pytest.approx(2 / (1 / precision + 1 / recall))
 
