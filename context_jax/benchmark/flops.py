@@ -30,7 +30,7 @@ def training_flops(cfg: ModelConfig) -> int:
 
 
 def _late_streams(cfg: ModelConfig) -> int:
-    return 1 if cfg.fusion == "baseline" else len(cfg.outputs)
+    return 1 if cfg.one_label else len(cfg.outputs)
 
 
 def _embedding(cfg: ModelConfig) -> int:
@@ -41,7 +41,7 @@ def _encoder(cfg: ModelConfig) -> int:
     tokens, width, streams = math.prod(cfg.grid), cfg.width, _late_streams(cfg)
     blocks = cfg.columns * len(cfg.early_blocks) + streams * len(cfg.late_blocks)
     total = blocks * tokens * _block(cfg)
-    if cfg.fusion == "aggregation":
+    if cfg.has_aggregation:
         context = 3 * tokens // 2
         total += streams * tokens * (4 * (1 + cfg.mlp_ratio) * width**2 + 4 * context * width)
         total += 3 * tokens * 4 * width**2  # Keys and values, which the streams share.

@@ -69,6 +69,7 @@ class ModelConfig(Section):
     position_grid: int = within(14, 1)
 
     fusion: Literal["aggregation", "linear", "baseline"] = "aggregation"
+    aggregation: str | type = ""  # In place of the paper's: "FILE.py:Class", or the class itself.
     learn_alphas: bool = True
     pixel_head: bool = True
     outputs: tuple[Label, ...] = LABELS
@@ -105,7 +106,7 @@ class ModelConfig(Section):
     def ensemble_from(self) -> int:
         if self.ensemble_block >= 0:
             return self.ensemble_block
-        return 0 if self.fusion == "baseline" else 3 * self.depth // 8
+        return 0 if self.one_label else 3 * self.depth // 8
 
     @property
     def taps(self) -> tuple[int, ...]:
@@ -117,9 +118,28 @@ class ModelConfig(Section):
         return frozenset(label for label in LABELS if label in (*self.outputs, self.given))
 
     @property
+    def one_label(self) -> bool:
+        """Whether the grid has a single label column, which holds the label of the task at hand."""
+        return self.fusion == "baseline"
+
+    @property
+    def streams(self) -> tuple[str, ...]:
+        """One for each column. A single label column has the mask's token, whatever its task."""
+        return ("image", "mask") if self.one_label else ("image", *LABELS)
+
+    @property
     def columns(self) -> int:
-        """The image's, and one for each label or for the baseline's only one."""
-        return 2 if self.fusion == "baseline" else 3
+        return len(self.streams)
+
+    @property
+    def has_aggregation(self) -> bool:
+        return self.network == "paper" and self.fusion == "aggregation"
+
+    @property
+    def aggregation_name(self) -> str:
+        """The name of the user's class, which is all that a checkpoint records of it."""
+        code = self.aggregation
+        return code.rpartition(":")[2] if isinstance(code, str) else code.__name__
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -132,7 +152,7 @@ class ModelConfig(Section):
             needs = {"fusion": "aggregation", "given": "", "flat_field": 0, "pixel_scale": 1.0}
             for name, value in (needs | {"patch": self.small.stride}).items():
                 self.require(getattr(self, name) == value, name, f"{value!r} in the small network")
-        for name in ("heads", "context_heads") if self.fusion == "aggregation" else ("heads",):
+        for name in ("heads", "context_heads") if self.has_aggregation else ("heads",):
             divides = self.width % getattr(self, name) == 0
             self.require(divides, name, f"a divisor of the width ({self.width})")
         self.require(
@@ -142,9 +162,9 @@ class ModelConfig(Section):
         )
         object.__setattr__(self, "outputs", tuple(sorted(self.outputs)))
         self.require(self.given not in self.outputs, "given", "a label that model.outputs lacks")
-        self.require(
-            not self.given or self.fusion != "baseline", "given", "empty in a two-column baseline"
-        )
+        self.require(not (self.given and self.one_label), "given", "empty in a two-column baseline")
+        fits = self.has_aggregation or not self.aggregation
+        self.require(fits, "aggregation", "empty in a model without the paper's aggregation")
         self.require(
             self.pixel_scale or not self.flat_field, "flat_field", "0 without model.pixel_scale"
         )

@@ -47,7 +47,7 @@ class Section:
             noun = "a whole number" if kind is int else "a number"
             self.require(fits, field.name, f"{noun} {span}")
         else:
-            noun = {bool: "true or false", str: "text"}.get(kind, kind.__name__)
+            noun = {bool: "true or false", str: "text", str | type: "text"}.get(kind, kind.__name__)
             self.require(isinstance(value, kind), field.name, noun)
 
     def validate(self) -> None:

@@ -24,7 +24,7 @@ def denormalize[Pixels: (np.ndarray, Array)](values: Pixels) -> Pixels:
 
 def label_columns(cfg: ModelConfig, task: Label) -> tuple[Label, ...]:
     """The columns right of the image. The baseline has one, holding the label of its task."""
-    return (task,) if cfg.fusion == "baseline" else LABELS
+    return (task,) if cfg.one_label else LABELS
 
 
 def compose(

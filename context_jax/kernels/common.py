@@ -1,6 +1,6 @@
 """What the kernels share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,8 @@ from jaxtyping import Array, Float, Shaped
 # Back ends give this name to what their backward pass needs of the forward one, so that
 # rematerialisation can keep it rather than attend twice.
 SAVED = "attention"
+
+BAND_PADDING = ((0, 0), (1, 1))  # The rows above and below come with each band of an image.
 
 
 class Bias(NamedTuple):
@@ -34,6 +36,20 @@ def product(subscripts: str, a: Array, b: Array) -> Array:
     """An einsum in the type of its operands, with a float32 result."""
     options = {"precision": precision_for(a.dtype), "preferred_element_type": jnp.float32}
     return jnp.einsum(subscripts, a, b, **options)
+
+
+def convolve(
+    x: Array, kernel: Array, padding: tuple, dtype: jnp.dtype, result: Any = None, stride: int = 1
+) -> Array:
+    return jax.lax.conv_general_dilated(
+        x.astype(dtype),
+        kernel.astype(dtype),
+        window_strides=(stride, stride),
+        padding=padding,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        precision=precision_for(dtype),
+        preferred_element_type=result,
+    )
 
 
 def largest_divisor(n: int, most: int) -> int:

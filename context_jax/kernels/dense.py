@@ -13,8 +13,15 @@ def attend(
     v: Float[Array, "b m heads d"],
     bias: Bias | None,
 ) -> Float[Array, "b n heads d"]:
+    scores = weights(q, k, bias).astype(v.dtype)
+    return product("bhnm,bmhd->bnhd", scores, v).astype(v.dtype)
+
+
+def weights(
+    q: Float[Array, "b n heads d"], k: Float[Array, "b m heads d"], bias: Bias | None = None
+) -> Float[Array, "b heads n m"]:
     logits = product("bnhd,bmhd->bhnm", q, k) * q.shape[-1] ** -0.5
     if bias is not None:
         grid = bias.by_row[..., :, None].astype(logits.dtype) + bias.by_col[..., None, :]
         logits += einops.rearrange(grid, "b n h y x -> b h n (y x)")
-    return product("bhnm,bmhd->bnhd", jax.nn.softmax(logits).astype(v.dtype), v).astype(v.dtype)
+    return jax.nn.softmax(logits)

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, UInt8
 
 from context_jax.config import ModelConfig
 from context_jax.imaging import panel_grid
-from context_jax.model.layers import Linear, small_normal
+from context_jax.model.layers import linear, small_normal
 from context_jax.model.resize import resize_bicubic
 
 
@@ -17,20 +17,17 @@ class Embedding(nnx.Module):
             return nnx.Param(small_normal(rngs.params(), (*shape, cfg.width)))
 
         self.cfg = cfg
-        self.patches = Linear(cfg, cfg.patch * cfg.patch * 3, cfg.width, rngs=rngs)
+        self.patches = linear(cfg, cfg.patch * cfg.patch * 3, cfg.width, rngs=rngs)
         self.positions = learned(cfg.position_grid, cfg.position_grid)
         self.hidden_token = learned()
         self.type_token = learned()
-        self.image_token = learned()
-        self.mask_token = learned()  # The baseline's one label column has it, whatever its task.
-        if cfg.fusion != "baseline":
-            self.erased_token = learned()
+        for stream in sorted(cfg.streams, key=("image", "mask", "erased").index):
+            setattr(self, f"{stream}_token", learned())  # A seed's values depend on this order.
 
     def __call__(
         self, grid: UInt8[Array, "b height width 3"], hidden: Bool[Array, "b labels rows cols"]
     ) -> Float[Array, "b streams n d"]:
-        erased = [] if self.cfg.fusion == "baseline" else [self.erased_token]
-        stream_tokens = jnp.stack([t[...] for t in (self.image_token, *erased, self.mask_token)])
+        stream_tokens = jnp.stack([getattr(self, f"{s}_token")[...] for s in self.cfg.streams])
         patches = einops.rearrange(
             panel_grid.normalize(grid),
             "b (y p) (s x q) c -> b s y x (p q c)",

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import einops
 import jax
@@ -13,20 +12,23 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float
 
 from context_jax.config import ModelConfig
-from context_jax.kernels import products
+from context_jax.kernels import cpu
 from context_jax.kernels.attention import attention, relative_bias
+from context_jax.kernels.common import Bias
 from context_jax.model.layers import (
     PRODUCT,
     ExampleKeys,
-    Linear,
     Mlp,
     drop_path,
     fold_in,
     layer_norm,
+    linear,
     recomputed,
 )
 from context_jax.model.resize import resize_linear
 from context_jax.parallel import sharding
+
+Heads = Float[Array, "sequences n heads c"]
 
 
 def _token_grid(tokens: int) -> tuple[int, int]:
@@ -46,15 +48,19 @@ def share_query(x: Float[Array, "grids *streams n d"], shots: int) -> Array:
 class SelfAttention(nnx.Module):
     def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
         self.cfg = cfg
-        self.qkv = Linear(cfg, cfg.width, 3 * cfg.width, rngs=rngs)
-        self.out = Linear(cfg, cfg.width, cfg.width, rngs=rngs)
+        self.qkv = linear(cfg, cfg.width, 3 * cfg.width, rngs=rngs)
+        self.out = linear(cfg, cfg.width, cfg.width, rngs=rngs)
         rows, cols = cfg.grid
         self.row_table = nnx.Param(jnp.zeros((2 * rows - 1, cfg.width // cfg.heads)))
         self.col_table = nnx.Param(jnp.zeros((2 * cols - 1, cfg.width // cfg.heads)))
 
     def __call__(self, x: Float[Array, "b streams n d"]) -> Float[Array, "b streams n d"]:
-        qkv = products.by_tokens(self.qkv, x, widest=self.qkv.outputs)
-        qkv = checkpoint_name(qkv, PRODUCT).astype(self.cfg.dtype)
+        attended = attention(*self.operands(x), backend=self.cfg.attention)
+        return checkpoint_name(self.out(attended.reshape(x.shape)), PRODUCT)
+
+    def operands(self, x: Float[Array, "b streams n d"]) -> tuple[Heads, Heads, Heads, Bias]:
+        """Queries, keys, values and the bias for relative positions. Each stream attends alone."""
+        qkv = checkpoint_name(self._project(x), PRODUCT).astype(self.cfg.dtype)
         q, k, v = (
             einops.rearrange(part, "b s n (h d) -> (b s) n h d", h=self.cfg.heads)
             for part in jnp.split(qkv, 3, axis=-1)
@@ -65,8 +71,11 @@ class SelfAttention(nnx.Module):
             resize_linear(self.row_table[...], 2 * rows - 1),
             resize_linear(self.col_table[...], 2 * cols - 1),
         )
-        attended = attention(q, k, v, bias, backend=self.cfg.attention)
-        return checkpoint_name(self.out(attended.reshape(x.shape)), PRODUCT)
+        return q, k, v, bias
+
+    @cpu.tokenwise
+    def _project(self, x: Float[Array, "*tokens d"]) -> Float[Array, "*tokens 3*d"]:
+        return self.qkv(x)
 
 
 class Block(nnx.Module):
@@ -110,23 +119,21 @@ class Encoder(nnx.Module):
     ) -> Float[Array, "taps b streams n d"]:
         """The outputs of the blocks `taps`. For the block before the first, that is `x` itself."""
         cfg = self.cfg
-        graph, stacked = nnx.split(self.blocks)
 
-        def run_block(params: Any, x: Array, index: Array) -> Array:
+        def run(block: Block, x: Array, index: Array) -> Array:
             drop_rate = cfg.drop_path * index / (cfg.depth - 1)
             block_keys = fold_in(keys, index) if cfg.drop_path else None
-            block = nnx.merge(graph, products.from_bits(params))
             return block(x, drop_rate, block_keys, index >= cfg.ensemble_from, shots)
 
-        def step(carry: tuple[Array, Array], layer: tuple) -> tuple[tuple[Array, Array], None]:
-            (x, tapped), (params, index, slot) = carry, layer
-            x = recomputed(run_block, cfg)(params, x, index)
-            return (x, jax.lax.dynamic_update_index_in_dim(tapped, x, slot, 0)), None
+        def step(carry: tuple, block: Block, index: Array, slot: Array) -> tuple:
+            x, tapped = carry
+            x = recomputed(run, cfg)(block, x, index)
+            return x, jax.lax.dynamic_update_index_in_dim(tapped, x, slot, 0)
 
         # Each block writes to the slot of the next tap, so a tap's own block writes there last.
         indices = np.array(self.indices)
         start = x, jnp.broadcast_to(x, (len(taps), *x.shape))
-        (_, tapped), _ = jax.lax.scan(
-            step, start, (products.as_bits(stacked), indices, np.searchsorted(taps, indices))
+        _, tapped = cpu.scan_layers(
+            step, start, self.blocks, indices, np.searchsorted(taps, indices)
         )
         return tapped

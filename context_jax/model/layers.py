@@ -1,6 +1,7 @@
 """Small layers, and the precision policy: products in `cfg.dtype`, all else in float32."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +10,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Key
 
 from context_jax.config import ModelConfig
-from context_jax.kernels import products
+from context_jax.kernels import cpu, products
 from context_jax.kernels.common import SAVED
 
 # One random key for each example, so that its dropout does not depend on how a batch is split.
@@ -22,17 +23,23 @@ PRODUCT = "product"
 small_normal = nnx.initializers.truncated_normal(0.02)
 
 
-class Linear(nnx.Module):
-    def __init__(
-        self, cfg: ModelConfig, inputs: int, outputs: int, *, use_bias: bool = True, rngs: nnx.Rngs
-    ) -> None:
-        self.dtype, self.outputs = jnp.dtype(cfg.dtype), outputs
-        self.kernel = nnx.Param(small_normal(rngs.params(), (inputs, outputs)))
-        self.bias = nnx.Param(jnp.zeros(outputs)) if use_bias else None
+def linear(
+    cfg: ModelConfig, inputs: int, outputs: int, *, use_bias: bool = True, rngs: nnx.Rngs
+) -> nnx.Linear:
+    options = products.linear_options(jnp.dtype(cfg.dtype)) | _one_key(small_normal, rngs)
+    return nnx.Linear(inputs, outputs, use_bias=use_bias, **options)
 
-    def __call__(self, x: Float[Array, "*tokens d"]) -> Float[Array, "*tokens out"]:
-        y = products.matmul(x, self.kernel[...], self.dtype)
-        return y if self.bias is None else y + self.bias[...].astype(y.dtype)
+
+def conv3x3(cfg: ModelConfig, width: int, *, rngs: nnx.Rngs) -> nnx.Conv:
+    """Pads left and right only: a band comes with the rows above and below it."""
+    start = _one_key(nnx.initializers.lecun_normal(), rngs)
+    return nnx.Conv(width, width, (3, 3), **products.conv3x3_options(jnp.dtype(cfg.dtype)), **start)
+
+
+def _one_key(init: nnx.Initializer, rngs: nnx.Rngs) -> dict[str, Any]:
+    """Flax would draw a second key for the zero bias, which would change what a seed gives."""
+    key = rngs.params()
+    return {"kernel_init": lambda _, shape, dtype: init(key, shape, dtype), "rngs": nnx.Rngs(0)}
 
 
 def recomputed(layers: Callable[..., Array], cfg: ModelConfig) -> Callable[..., Array]:
@@ -54,14 +61,12 @@ def gelu(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
 
 class Mlp(nnx.Module):
     def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
-        self.up = Linear(cfg, cfg.width, cfg.mlp_ratio * cfg.width, rngs=rngs)
-        self.down = Linear(cfg, cfg.mlp_ratio * cfg.width, cfg.width, rngs=rngs)
+        self.up = linear(cfg, cfg.width, cfg.mlp_ratio * cfg.width, rngs=rngs)
+        self.down = linear(cfg, cfg.mlp_ratio * cfg.width, cfg.width, rngs=rngs)
 
+    @cpu.tokenwise
     def __call__(self, x: Float[Array, "*tokens d"]) -> Float[Array, "*tokens d"]:
-        def layers(x: Array) -> Array:
-            return self.down(gelu(checkpoint_name(self.up(x), PRODUCT)))
-
-        return products.by_tokens(layers, x, widest=self.up.outputs)
+        return self.down(gelu(checkpoint_name(self.up(x), PRODUCT)))
 
 
 def fold_in(keys: ExampleKeys, data: int | Array) -> ExampleKeys:

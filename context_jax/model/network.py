@@ -9,10 +9,10 @@ from jaxtyping import Array, Bool, Float, UInt8
 
 from context_jax.config import Label, ModelConfig
 from context_jax.model import Params
-from context_jax.model.decoder import PixelFeatures, PixelHead, decode
+from context_jax.model.decoder import PixelFeatures, PixelHead
 from context_jax.model.embedding import Embedding
 from context_jax.model.encoder import Encoder
-from context_jax.model.fusion import Fusion
+from context_jax.model.fusion import FUSIONS
 from context_jax.model.layers import ExampleKeys, fold_in
 from context_jax.model.small.chain import SmallConText
 from context_jax.parallel import sharding
@@ -32,7 +32,7 @@ class ConText(nnx.Module):
         self.cfg = cfg
         self.embed = Embedding(cfg, rngs=rngs)
         self.early = Encoder(cfg, cfg.early_blocks, rngs=rngs)
-        self.fuse = Fusion(cfg, rngs=rngs)
+        self.fuse = FUSIONS[cfg.fusion](cfg, rngs=rngs)
         self.late = Encoder(cfg, cfg.late_blocks, rngs=rngs)
         self.features = PixelFeatures(cfg, rngs=rngs)
         self.color_head = PixelHead(cfg, 3, rngs=rngs)
@@ -52,7 +52,7 @@ class ConText(nnx.Module):
             logits = self.class_head(band[:, -1]) if has_classes else None
             return Reconstruction(self._panels(band), logits)
 
-        return decode(heads, self.features(self.encode(grid, hidden, keys), cols=hidden.shape[3]))
+        return self.features(heads, self.encode(grid, hidden, keys), cols=hidden.shape[3])
 
     def predict(
         self,
@@ -64,8 +64,7 @@ class ConText(nnx.Module):
         grids, hidden = (jax.lax.collapse(x, 0, 2) for x in (grids, hidden))
         demonstration, query = jnp.split(self.encode(grids, hidden, shots=shots)[:, ::shots], 2, 3)
         # Of the demonstration, the 3x3 convolution reads only the pixel row next to the query.
-        row_above = self.features.bottom_row(demonstration[:, :, :, -cols:])
-        return decode(self._panels, self.features(query, cols), row_above)
+        return self.features(self._panels, query, cols, demonstration[:, :, :, -cols:])
 
     def encode(
         self,
@@ -74,6 +73,7 @@ class ConText(nnx.Module):
         keys: ExampleKeys = None,
         shots: int = 1,
     ) -> Float[Array, "taps b outputs n d"]:
+        """The outputs of the blocks that the decoder reads."""
         streams = sharding.by_example(self.embed(grid, hidden))
         (streams,) = self.early(streams, [self.cfg.fuse_after], keys, shots)
         fused = self.fuse(streams, fold_in(keys, self.cfg.depth), shots)

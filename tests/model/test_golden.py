@@ -8,8 +8,7 @@ import pytest
 from support import GOLDEN, assert_close, golden_tensors, golden_weights, hide_query
 
 from context_jax.data.batch import Batch
-from context_jax.kernels import products
-from context_jax.model import decoder
+from context_jax.kernels import bands, cpu
 from context_jax.model.network import bind
 from context_jax.training.loss import count_pixels, loss_terms
 from context_jax.weights import Weights
@@ -67,8 +66,8 @@ def test_stages():
 
 @pytest.mark.parametrize("remat, band", [(False, 2**23), (True, 16 * 64 * 8)])
 def test_losses_and_gradients(monkeypatch, remat, band):
-    monkeypatch.setattr(decoder, "_CPU_BAND", band)
-    monkeypatch.setattr(products, "_CACHED_FEATURES", band)
+    monkeypatch.setattr(bands, "_CPU_BAND", band)
+    monkeypatch.setattr(cpu, "_CACHED_FEATURES", band)
     cfg, params = golden_weights()
     cfg = dataclasses.replace(cfg, remat=remat)
     batch = Batch(

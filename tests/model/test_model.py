@@ -11,7 +11,8 @@ from flax import nnx
 from support import assert_close, golden_weights, hide_query, random_params, tiny_config
 
 from context_jax.config import ModelConfig
-from context_jax.model import decoder, layers
+from context_jax.kernels import bands
+from context_jax.model import layers
 from context_jax.model.network import bind, param_shapes
 from context_jax.model.resize import resize_bicubic, resize_linear
 
@@ -128,7 +129,7 @@ def test_demonstrations_of_different_queries_are_kept_apart(quick_compiling):
 
 @pytest.mark.parametrize("size", [4, 12, 20])
 def test_prediction_is_the_query_row_of_the_training_pass(monkeypatch, size):
-    monkeypatch.setattr(decoder, "_CPU_BAND", 2 * size * 4)
+    monkeypatch.setattr(bands, "_CPU_BAND", 2 * size * 4)
     model, batch = tiny_model(), grids(2, size)
     whole = nnx.jit(type(model).__call__)(model, batch, hide_query(batch, 4))
     for label, panel in predict(model, batch).items():
