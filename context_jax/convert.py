@@ -4,6 +4,7 @@ import argparse
 import re
 from pathlib import Path
 
+from context_jax.config import flags
 from context_jax.utils.errors import InputError, run_command
 from context_jax.utils.files import is_url, unused
 
@@ -21,6 +22,12 @@ def main() -> None:
         help="a new folder; or a .pt, .pth or .safetensors file, for the official PyTorch layout "
         "or, of a small model, for one file in float16",
     )
+    parser.add_argument(
+        "--native",
+        action="store_true",
+        help="keep this project's layout in a .safetensors file, which then holds any model",
+    )
+    flags.add_aggregation_flag(parser)
     args = parser.parse_args()
 
     from context_jax.weights import pytorch, single_file, store, tensor_files
@@ -37,14 +44,15 @@ def main() -> None:
         )
     if is_file and is_url(output):
         raise InputError(f"Write {output.name} on this machine, and then copy it to the bucket.")
-    weights = load_weights(args.source)
+    weights = load_weights(args.source, args.aggregation)
     cfg = weights.config
-    if cfg.network == "small" and is_file:
+    if is_file and (args.native or cfg.network == "small"):
         if suffix != ".safetensors":
-            raise InputError("The small network has no PyTorch layout. Write a .safetensors file.")
+            subject = "A --native file" if args.native else "The small network"
+            raise InputError(f"{subject} has no PyTorch layout. Write a .safetensors file.")
         single_file.save(weights, Path(output))
     elif is_file:
-        wrapper = "model" if weights.config.fusion == "baseline" else "module"
+        wrapper = "model" if cfg.one_label else "module"
         tensor_files.write_tensors(pytorch.export(weights), Path(output), wrapper)
     else:
         store.save(weights, args.output)

@@ -6,7 +6,7 @@ from typing import Any
 
 from context_jax.config import flags
 from context_jax.utils.errors import run_command
-from context_jax.utils.files import digest, list_files
+from context_jax.utils.files import digest, list_files, location
 
 # The options that a result does not depend on. For --demo, its files count instead.
 _NO_EFFECT = dict.fromkeys(["batch_size", "demo"])
@@ -37,6 +37,8 @@ def main() -> None:
         checkpoint = resolve(args.checkpoint)
         predictor = Predictor.load(checkpoint, **options)
         files = [(x.relative_to(args.demo), digest(x)) for x in shown]
+        if code := options.pop("aggregation"):
+            files.append((code, digest(location(code.rpartition(":")[0]))))
         run.run(predictor, jobs, repr([_checkpoint_stamp(checkpoint), files, options | _NO_EFFECT]))
     print(f"{args.output}: {run.summary()}.")
     sys.exit(1 if run.failed else 0)

@@ -41,7 +41,8 @@ def build(predictor: Predictor, demonstrations: Mapping[str, Sequence[Triplet]])
         for loss in losses:
             gr.Warning(f"The download is {html.escape(loss)}.")
         names = {"erased": f"erased-{name.name}", "mask": f"mask-{name.stem}.png"}
-        pair, shown = (_preview(result.seen), _preview(erased or mask)), result.demonstration
+        after, shown = erased or mask, result.demonstration
+        pair = _preview(result.seen), after and _preview(after)
         # Gradio copies the files before it asks for the next value.
         with tempfile.TemporaryDirectory() as folder:
             paths = [f"{folder}/{names[label]}" for label in files]

@@ -79,6 +79,16 @@ def add_predict_flags(parser: argparse.ArgumentParser) -> None:
     add("--tile", type=int, help="a tile's side in image pixels, or 0 for none; default: automatic")
     add("--dtype", choices=["float32", "bfloat16"], help="default: float32 on CPU, else bfloat16")
     add("--batch-size", type=int, help="tiles for each device at a time")
+    add_aggregation_flag(parser)
+
+
+def add_aggregation_flag(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--aggregation",
+        action=Once,
+        metavar="FILE.py:Class",
+        help="the code of a checkpoint that was trained with model.aggregation",
+    )
 
 
 def add_load_flags(parser: argparse.ArgumentParser) -> None:

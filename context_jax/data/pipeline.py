@@ -20,7 +20,7 @@ from context_jax.data.hiding import hide
 from context_jax.data.source import Source
 from context_jax.data.workers import InWorkers
 from context_jax.imaging import panel_grid
-from context_jax.imaging.flat_field import even_out
+from context_jax.imaging.flat_field import as_seen
 from context_jax.imaging.images import IGNORED, Triplet
 
 Stages = Sequence[tuple[Sequence[Source], int]]  # The sources and the number of steps of each.
@@ -52,7 +52,7 @@ class _ModelView(Source):
             logging.getLogger(__name__).warning(
                 "%s may not fit in data.cache_gb. Reading a page for each tile is slow.", self.name
             )
-        return even_out(example, math.ceil(self._model.flat_field / (scale or 1)))[0]
+        return as_seen(example, self._model)[0]
 
 
 def examples(cfg: Config, stages: Stages) -> grain.MapDataset:

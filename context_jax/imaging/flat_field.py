@@ -4,6 +4,7 @@ A tile shows little of its page. After this, its levels alone tell faint ink on 
 ink that shows through from the back of a bold one.
 """
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,8 @@ import scipy
 from jaxtyping import Float
 from PIL import Image, ImageChops, ImageFilter
 
-from context_jax.imaging.images import LUMA, Triplet
+from context_jax.config import ModelConfig
+from context_jax.imaging.images import LUMA, Triplet, resize
 
 _PAPER, _INK = 200, 40
 _LEAST_CONTRAST = 0.2  # So that the grain of a blank page does not become ink.
@@ -65,6 +67,18 @@ class FlatField(NamedTuple):
         parts = zip(tables.round().clip(0, 255).astype("u1"), papers, picture.split(), strict=True)
         bands = (table[np.asarray(paper), np.asarray(band)] for table, paper, band in parts)
         return Image.merge("RGB", [Image.fromarray(band) for band in bands])
+
+
+def as_seen(
+    page: Triplet, cfg: ModelConfig, canvas: tuple[int, int] | None = None
+) -> tuple[Triplet, FlatField | None]:
+    """A page as the model of `cfg` reads it, and the way back if it was evened out.
+
+    `canvas` is its size in panel pixels. Without one it keeps its size, for training to crop.
+    """
+    if canvas:
+        return even_out(resize(page, canvas), cfg.flat_field)
+    return even_out(page, math.ceil(cfg.flat_field / (cfg.pixel_scale or 1)))
 
 
 def even_out(page: Triplet, widest: int) -> tuple[Triplet, FlatField | None]:

@@ -14,7 +14,8 @@ from context_jax.imaging import images, modes, samples
 from context_jax.imaging.photo import Photo
 from context_jax.utils.errors import InputError
 
-ImageLike = str | os.PathLike[str] | Image.Image | np.ndarray
+FileOrImage = str | os.PathLike[str] | Image.Image
+ImageLike = FileOrImage | np.ndarray
 
 
 def is_array(item: Any) -> bool:
@@ -35,16 +36,17 @@ def to_upright(item: ImageLike) -> Image.Image:
     return image
 
 
-def to_region(item: ImageLike, size: tuple[int, int]) -> Image.Image:
+def to_region(item: ImageLike, image: Image.Image) -> Image.Image:
     """A 1-bit image, from a mask in any of the forms that training reads."""
-    region = _to_image(item)
+    region, size = _to_image(item), image.size
     name = item if isinstance(item, str | os.PathLike) else "given"
     if region.size != size:
         raise InputError(
             f"The region {name} is {region.width}x{region.height} but its image, upright, is "
             f"{size[0]}x{size[1]}."
         )
-    allowed = decode_region(region).convert("1")
+    shown = modes.to_rgb(image) if region.has_transparency_data else None
+    allowed = decode_region(region, shown).convert("1")
     if not allowed.getbbox():
         raise InputError(f"The region {name} is empty. Paint it white where text may be erased.")
     return allowed

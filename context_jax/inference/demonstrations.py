@@ -11,7 +11,7 @@ from context_jax.config.options import MOST_SHOTS
 from context_jax.data.folder import open_folder
 from context_jax.data.synthetic import SyntheticSource, task_name
 from context_jax.imaging import images
-from context_jax.imaging.flat_field import even_out
+from context_jax.imaging.flat_field import as_seen
 from context_jax.imaging.images import TEXT, Triplet
 from context_jax.inference.tiling import Tiling
 from context_jax.utils.errors import InputError
@@ -74,7 +74,7 @@ def outputs_shown(demonstrations: Sequence[Triplet], cfg: ModelConfig) -> tuple[
     if cfg.network == "small":  # Either label tells it which text is meant.
         return cfg.outputs
     shown = tuple(x for x in cfg.outputs if all(getattr(d, x) for d in demonstrations))
-    if not shown or (shown != cfg.outputs and cfg.fusion != "baseline"):
+    if not shown or (shown != cfg.outputs and not cfg.one_label):
         folders = " and ".join(f"{label}/" for label in cfg.outputs)
         raise InputError(f"This model needs each demonstration to have a label in {folders}.")
     return shown
@@ -87,5 +87,5 @@ def as_panels(demonstration: Triplet, cfg: ModelConfig, size: int) -> Triplet:
     if not cfg.pixel_scale:
         return images.resize(demonstration, (size, size))
     tiling = Tiling.choose(demonstration.image.size, cfg, size)
-    whole, _ = even_out(images.resize(demonstration, tiling.canvas), cfg.flat_field)
+    whole, _ = as_seen(demonstration, cfg, tiling.canvas)
     return max(tiling.cut(whole), key=lambda tile: tile.mask.histogram()[TEXT] if tile.mask else 0)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from context_jax.config.options import PredictConfig
 from context_jax.imaging import images, modes
-from context_jax.imaging.flat_field import FlatField, even_out
+from context_jax.imaging.flat_field import FlatField, as_seen
 from context_jax.imaging.images import Triplet
 from context_jax.inference.query import Erasure, Query
 from context_jax.inference.runner import Panels, Prompt, Runner
@@ -43,8 +43,8 @@ class PanelEraser:
 
         def see(query: Query) -> _Seen:
             given = {self.config.given: query.given} if self.config.given else {}
-            whole = images.resize(Triplet(modes.to_rgb(query.image), **given), query.tiling.canvas)
-            return _Seen(query, *even_out(whole, self.config.flat_field))
+            whole = Triplet(modes.to_rgb(query.image), **given)
+            return _Seen(query, *as_seen(whole, self.config, query.tiling.canvas))
 
         def prompts() -> Iterator[Prompt]:
             for seen in in_threads(see, queries, pixels=lambda query: query.pixels):

@@ -3,8 +3,8 @@
 import copy
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Sequence, Sized
-from typing import Any, Self
+from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
+from typing import Any, Literal, Self, overload
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from context_jax.config.options import DEFAULT_CHECKPOINT, PredictConfig
 from context_jax.imaging.images import Triplet
 from context_jax.inference import arguments, channels
 from context_jax.inference import demonstrations as demos
-from context_jax.inference.arguments import ImageLike
+from context_jax.inference.arguments import FileOrImage, ImageLike
 from context_jax.inference.paneled import PanelEraser
 from context_jax.inference.query import Prediction, Query
 from context_jax.inference.runner import place_on_devices
@@ -28,6 +28,8 @@ from context_jax.utils.files import location
 from context_jax.utils.threads import with_results
 from context_jax.weights import Weights
 from context_jax.weights.loading import load_weights
+
+Region = ImageLike | None
 
 
 class Predictor:
@@ -58,12 +60,45 @@ class Predictor:
         *,
         demo: str | os.PathLike[str] | None = None,
         demo_labels: LabelFormat = LabelFormat(),  # noqa: B008
-        **options: Any,
+        shots: int | None = None,
+        double: bool = False,
+        threshold: float = PredictConfig.threshold,
+        dilation: int = PredictConfig.dilation,
+        size: int | None = None,
+        tile: int | None = None,
+        dtype: Literal["bfloat16", "float32"] | None = None,
+        batch_size: int | None = None,
+        aggregation: str | type | None = None,
     ) -> Self:
-        """`demo` is a folder of labelled examples; `options` are the fields of `PredictConfig`."""
-        cfg = PredictConfig.from_dict(options)
+        """Opens a checkpoint. Each keyword is the `predict` flag of its name; None is automatic.
+
+        Args:
+            checkpoint: A model's name, a file, a folder, a run, or hf://owner/repository.
+            demo: A folder of labelled examples that show which text is meant. By default, all is.
+            demo_labels: How the masks in `demo` are read.
+            shots: How many of those examples to use.
+            double: Run again, with the first result as the demonstration.
+            threshold: From 0 to 1; lower finds more text.
+            dilation: The margin that is erased around text.
+            size: The side of the model's panels.
+            tile: A tile's side in image pixels, or 0 to squash the whole image into one panel.
+            dtype: Of matrix products: float32 on a CPU, and else bfloat16.
+            batch_size: Tiles for each device at a time.
+            aggregation: The class, or "FILE.py:Class", if the model has one of its own.
+        """
+        cfg = PredictConfig(
+            size=size,
+            tile=tile,
+            shots=shots,
+            double=double,
+            threshold=threshold,
+            dilation=dilation,
+            dtype=dtype,
+            batch_size=batch_size,
+            aggregation=str(aggregation) if aggregation else None,
+        )
         shown = demos.from_folder(location(demo), demo_labels, cfg.shots) if demo else None
-        model, params = load_weights(checkpoint)
+        model, params = load_weights(checkpoint, aggregation)
         shown = shown or demos.built_in(model, cfg.panel_size(model), cfg.shots or 1)
         model = dataclasses.replace(
             model,
@@ -80,9 +115,28 @@ class Predictor:
             twin.options = dataclasses.replace(self.options, tile=0)
         return twin
 
+    # A path and an array are iterable too, so the order matters.
+    @overload
+    def __call__(self, image: FileOrImage, region: Region = None) -> Prediction: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, image: np.ndarray, region: Region = None) -> Prediction[np.ndarray]: ...  # type: ignore[overload-overlap]
+    @overload
     def __call__(
-        self, image: ImageLike | Iterable[ImageLike], region: ImageLike | None = None
-    ) -> Any:
+        self, image: Collection[FileOrImage], region: Region = None
+    ) -> list[Prediction]: ...
+    @overload
+    def __call__(
+        self, image: Collection[np.ndarray], region: Region = None
+    ) -> list[Prediction[np.ndarray]]: ...
+    @overload
+    def __call__(
+        self, image: Iterator[FileOrImage], region: Region = None
+    ) -> Iterator[Prediction]: ...
+    @overload
+    def __call__(
+        self, image: Iterator[np.ndarray], region: Region = None
+    ) -> Iterator[Prediction[np.ndarray]]: ...
+    def __call__(self, image: ImageLike | Iterable[ImageLike], region: Region = None) -> Any:
         """One image gives a `Prediction`, a list a list of them, and an iterator an iterator.
 
         An image is a path, a PIL image or an array. `region` is a mask of the same size, white
@@ -107,7 +161,7 @@ class Predictor:
             upright,
             Tiling.choose(upright.size, self.config, self.size, self.options.tile),
             self._as_panels(demonstrations) or self._panels,
-            None if region is None else arguments.to_region(region, upright.size),
+            None if region is None else arguments.to_region(region, upright),
             given,
         )
 
@@ -118,7 +172,7 @@ class Predictor:
     def _as_panels(self, demonstrations: Sequence[Triplet]) -> list[Triplet]:
         return [demos.as_panels(triplet, self.config, self.size) for triplet in demonstrations]
 
-    def _predict(self, items: Any, region: ImageLike | None) -> Iterator[Prediction]:
+    def _predict(self, items: Any, region: Region) -> Iterator[Prediction[Any]]:
         failures: list[InputError] = []
 
         def queries(items: Iterator[Any]) -> Iterator[Query]:
@@ -129,10 +183,11 @@ class Predictor:
 
         for item, (erased, mask) in with_results(lambda xs: self.run(queries(xs)), items):
             if arguments.is_array(item):
-                erased, mask = (
-                    erased and np.array(erased, item.dtype).reshape(item.shape),
-                    mask and np.array(mask),
+                pixels = (
+                    None if erased is None else np.array(erased, item.dtype).reshape(item.shape)
                 )
-            yield Prediction(erased, mask)
+                yield Prediction(pixels, None if mask is None else np.array(mask))
+            else:
+                yield Prediction(erased, mask)
         if failures:
             raise failures[0]

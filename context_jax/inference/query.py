@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -32,12 +32,12 @@ class Erasure(NamedTuple):
     area: Image.Image | None  # 1-bit: where `erased` was painted.
 
 
-class Prediction(NamedTuple):
+class Prediction[Picture = Image.Image](NamedTuple):
     """Upright, and of the input's size: PIL images, or arrays if the input was one.
 
     `erased` has the input's mode, and `mask` is 255 on text and 0 elsewhere. An output that the
     model was not trained for is None.
     """
 
-    erased: Any
-    mask: Any
+    erased: Picture | None
+    mask: Picture | None

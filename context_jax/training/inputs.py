@@ -10,11 +10,12 @@ from context_jax.config import Config, Label, ModelConfig
 from context_jax.data import catalog
 from context_jax.data.source import Source, StoredSource
 from context_jax.model import Params
+from context_jax.model.network import param_shapes
 from context_jax.training.schedule import data_by_stage
 from context_jax.utils.errors import InputError, listing
 from context_jax.weights import backbone
-from context_jax.weights import loading as weight_sources
 from context_jax.weights.adapt import adapt
+from context_jax.weights.loading import load_weights, resolve
 
 _log = logging.getLogger(__name__)
 
@@ -48,16 +49,19 @@ def open_inputs(cfg: Config, resumed: Sequence[Label] | None = None) -> Inputs:
         with noting(setting):
             catalog.check(name, cfg.data)
     with noting("init"):
-        init = cfg.init and resumed is None and weight_sources.resolve(cfg.init)
+        init = cfg.init and resumed is None and resolve(cfg.init)
     if cfg.model.network == "small":
         with noting("model.small.backbone"):
             backbone.load(cfg.model.small.backbone)
+    if cfg.model.aggregation:
+        with noting("model.aggregation"):
+            param_shapes(cfg.model)
     if missing:
         raise InputError(missing[0] if len(missing) == 1 else f"Missing inputs:{listing(missing)}")
 
     sources = {name: catalog.open_source(name, cfg.data, cfg.model.size) for name in settings}
     training = {name: sources[name] for name in names}
-    weights = weight_sources.load_weights(init) if init else None
+    weights = load_weights(init, cfg.model.aggregation, to_adapt=True) if init else None
     known = weights.config.outputs if weights else resumed or ()
     model = _teachable(cfg.model, list(training.values()), known)
     if held_out:

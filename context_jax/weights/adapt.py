@@ -12,6 +12,7 @@ from context_jax.model.resize import resize_linear
 from context_jax.utils.errors import InputError
 from context_jax.weights import Weights
 
+_AGGREGATION = "fuse.aggregation"
 _MUST_AGREE = ("width", "depth", "heads", "mlp_ratio", "decoder_width", "position_grid")
 
 
@@ -22,7 +23,10 @@ def adapt(weights: Weights, cfg: ModelConfig) -> tuple[Params, list[str]]:
         _check_same_network(source, cfg)
         return weights.params, []
     _check_compatible(source, cfg)
-    params = traverse_util.flatten_dict(weights.params, sep=".")
+    params = _flat(weights.params)
+    # Another class starts fresh, even where its parameters have the same names.
+    is_other = source.aggregation_name != cfg.aggregation_name
+    replaced = [_AGGREGATION] if is_other and params.pop(_AGGREGATION, None) else []
 
     if (zoom := cfg.patch // source.patch) > 1:
         # The new kernel sees what the old one would in the image shrunk by averaging.
@@ -40,7 +44,7 @@ def adapt(weights: Weights, cfg: ModelConfig) -> tuple[Params, list[str]]:
             blocks = np.concatenate([params[early], params[late]])
             params[early], params[late] = np.split(blocks, [len(cfg.early_blocks)])
 
-    shapes = traverse_util.flatten_dict(param_shapes(cfg), sep=".")
+    shapes = _flat(param_shapes(cfg))
     for path, shape in shapes.items():
         if path.endswith("_table"):
             params[path] = np.asarray(resize_linear(jnp.asarray(params[path]), shape.shape[-2]))
@@ -48,7 +52,15 @@ def adapt(weights: Weights, cfg: ModelConfig) -> tuple[Params, list[str]]:
         params.setdefault("embed.erased_token", params["embed.mask_token"])
 
     supplied = {path: array for path, array in params.items() if path in shapes}
-    return traverse_util.unflatten_dict(supplied, sep="."), sorted(params.keys() - shapes.keys())
+    unused = sorted([*replaced, *params.keys() - shapes.keys()])
+    return traverse_util.unflatten_dict(supplied, sep="."), unused
+
+
+def _flat(params: Params) -> Params:
+    """By dotted name. The aggregation stays whole, since a user's may have any structure."""
+    return traverse_util.flatten_dict(
+        params, is_leaf=lambda path, _: ".".join(path) == _AGGREGATION, sep="."
+    )
 
 
 def _check_same_network(source: ModelConfig, cfg: ModelConfig) -> None:
@@ -63,7 +75,8 @@ def _check_compatible(source: ModelConfig, cfg: ModelConfig) -> None:
     names = [name for name in _MUST_AGREE if getattr(source, name) != getattr(cfg, name)]
     if cfg.patch % source.patch:
         names.append("patch")
-    if source.fusion == cfg.fusion == "aggregation" and source.context_heads != cfg.context_heads:
+    is_kept = source.fusion == cfg.fusion and source.aggregation_name == cfg.aggregation_name
+    if is_kept and cfg.has_aggregation and source.context_heads != cfg.context_heads:
         names.append("context_heads")
     needed = [f"--config.model.{name}={getattr(source, name)}" for name in names]
     if len(source.taps) != len(cfg.taps):

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,7 +14,7 @@ from etils import epath
 from context_jax.config.options import Shipped
 from context_jax.parallel import hosts
 from context_jax.utils.errors import InputError
-from context_jax.utils.files import ASSETS, absolute, cache_folder, is_url
+from context_jax.utils.files import ASSETS, absolute, cache_folder, is_url, replacing
 from context_jax.weights import Weights, hub, single_file
 from context_jax.weights.tensor_files import SUFFIXES, import_torch, read_tensors
 
@@ -31,9 +32,18 @@ _PUBLISHED = _NAMED | {
 }
 
 
-def load_weights(source: str | os.PathLike[str]) -> Weights:
-    path = resolve(source)
-    return _store().load(path) if path.is_dir() else _read_file(Path(path))
+def load_weights(
+    source: str | os.PathLike[str], aggregation: str | type | None = None, *, to_adapt: bool = False
+) -> Weights:
+    """`aggregation` is the code of a model that was trained with one of its own.
+
+    Only weights that are loaded `to_adapt` them may have been trained without it.
+    """
+    path, code = resolve(source), aggregation or ""
+    weights = _store().load(path, code) if path.is_dir() else _read_file(Path(path), code)
+    if code and not weights.config.aggregation and not to_adapt:
+        raise InputError(f"{source} was not trained with the aggregation {code}. Leave that out.")
+    return weights
 
 
 def resolve(source: str | os.PathLike[str]) -> epath.Path:
@@ -80,9 +90,9 @@ def _checkpoint_in(folder: epath.Path) -> epath.Path:
     return steps / str(max(saved))
 
 
-def _read_file(path: Path) -> Weights:
+def _read_file(path: Path, aggregation: str | type = "") -> Weights:
     if single_file.holds_ours(path):
-        return single_file.load(path)
+        return single_file.load(path, aggregation)
     from context_jax.weights.pytorch import from_pytorch
 
     weights, unused = from_pytorch(read_tensors(path), **_transformers_settings(path))
@@ -103,14 +113,18 @@ def _transformers_settings(path: Path) -> dict[str, Any]:
 
 
 def _cached(source: str) -> epath.Path:
-    """Downloads and converts a hub file the first time; after that, nothing goes online."""
+    """Downloads a hub file the first time; after that, nothing goes online."""
     parts = source.removeprefix(_HUB).split("/")
-    if len(parts) < 3 or {"", ".", ".."} & set(parts) or not source.lower().endswith(SUFFIXES):
-        raise InputError(f"{source} must have the form hf://owner/repository/file.safetensors.")
+    parts += ["model.safetensors"] * (len(parts) == 2)
+    if len(parts) < 3 or {"", ".", ".."} & set(parts) or not parts[-1].lower().endswith(SUFFIXES):
+        raise InputError(
+            f"{source} must have the form hf://owner/repository or "
+            "hf://owner/repository/file.safetensors."
+        )
     root, file = cache_folder(), ("/".join(parts[:2]), "/".join(parts[2:]))
     folder = root.joinpath(*parts).absolute()
     if not folder.exists():
-        if not source.lower().endswith(".safetensors"):
+        if not parts[-1].lower().endswith(".safetensors"):
             import_torch(f"Reading {source}")  # Before gigabytes are downloaded, not after.
         if hosts.count() > 1:  # Orbax saves with all hosts at once, and they may share no disk.
             return epath.Path(hub.download(*file))
@@ -118,8 +132,17 @@ def _cached(source: str) -> epath.Path:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(f"{folder}.lock"):
                 if not folder.exists():  # Another process may have made it while we waited.
-                    _log.info("Fetching %s and converting it to %s.", source, folder)
-                    _store().save(_read_file(hub.download(*file)), folder)
+                    _log.info("Fetching %s into %s.", source, folder)
+                    _keep(hub.download(*file), folder)
         except OSError as error:
             raise InputError(f"The cache {root} cannot be written: {error}") from error
     return epath.Path(folder)
+
+
+def _keep(download: Path, place: Path) -> None:
+    """A file of ours stays as it is, and any other is converted to a folder."""
+    if single_file.holds_ours(download):
+        with replacing(place) as partial:
+            shutil.copyfile(download, partial)
+    else:
+        _store().save(_read_file(download), place)

@@ -18,6 +18,8 @@ from context_jax.weights import Weights
 
 _log = logging.getLogger(__name__)
 
+_NATIVE = "For one .safetensors file in this project's own layout, add --native."
+
 Tensors = Mapping[str, np.ndarray]
 
 # Our module or parameter, and its name in the official ConText, SegGPT and Painter files.
@@ -95,7 +97,7 @@ def from_pytorch(tensors: dict[str, np.ndarray], **settings: Any) -> tuple[Weigh
     found_as = {_official_name(name): name for name in tensors}
     official = {name: tensors.pop(original) for name, original in found_as.items()}
     cfg = _infer_config(official, **settings)
-    if cfg.fusion == "baseline" and not any(name.startswith("type_token") for name in official):
+    if cfg.one_label and not any(name.startswith("type_token") for name in official):
         # Painter, whose demonstration sets the task.
         cfg = dataclasses.replace(cfg, outputs=LABELS)
         official["type_token_cls"] = np.zeros((1, 1, 1, cfg.width), np.float32)
@@ -139,10 +141,12 @@ def to_pytorch(weights: Weights) -> dict[str, np.ndarray]:
 
 def export(weights: Weights) -> dict[str, np.ndarray]:
     """The official layout, provided that the official code would compute the same model with it."""
-    cfg, tensors = weights.config, to_pytorch(weights)
+    if (cfg := weights.config).aggregation:
+        raise InputError(f"The official layout has no place for {cfg.aggregation_name}. {_NATIVE}")
+    tensors = to_pytorch(weights)
     official = _infer_config(tensors)
     settings = ["fusion", "given", "flat_field", "fuse_after", "taps", "ensemble_from"]
-    settings += ["context_heads"] * (cfg.fusion == "aggregation")
+    settings += ["context_heads"] * cfg.has_aggregation
     found = [
         f"{name} {getattr(cfg, name)!r}, where it has {getattr(official, name)!r}"
         for name in settings
@@ -151,8 +155,10 @@ def export(weights: Weights) -> dict[str, np.ndarray]:
     if np.any(weights.params.get("fuse", {}).get("alphas", 0)):
         found.append("alphas that are not zero; train with --config.model.learn_alphas=false")
     if found:
-        raise InputError(f"The official layout cannot describe a model with:{listing(found)}")
-    if cfg.fusion == "baseline" and cfg.outputs == LABELS and not tensors["type_token_cls"].any():
+        raise InputError(
+            f"The official layout cannot describe a model with:{listing(found)}\n{_NATIVE}"
+        )
+    if cfg.one_label and cfg.outputs == LABELS and not tensors["type_token_cls"].any():
         del tensors["type_token_cls"]  # Painter has none.
     elif (cfg.outputs, cfg.pixel_scale) != (official.outputs, official.pixel_scale):
         _log.warning("The exported file does not record model.outputs or model.pixel_scale.")

@@ -1,16 +1,21 @@
-"""A small model as one safetensors file, in float16: half the size, and read without Orbax."""
+"""A model as one safetensors file, which is easy to publish and is read without Orbax."""
 
 import functools
 import json
 import zlib
 from pathlib import Path
 
-import jax
 import numpy as np
 
-from context_jax.config import ModelConfig
 from context_jax.weights import Weights, tensor_files
-from context_jax.weights.description import DamagedError, check_version, describe
+from context_jax.weights.description import (
+    DamagedError,
+    by_name,
+    check_shapes,
+    check_version,
+    describe,
+    model_of,
+)
 
 _KEY = "context_jax"  # Of the description, in the file's metadata.
 
@@ -20,17 +25,17 @@ def holds_ours(path: Path) -> bool:
 
 
 def save(weights: Weights, path: Path) -> None:
-    tensors = {
-        jax.tree_util.keystr(keys, simple=True, separator="."): np.asarray(array, np.float16)
-        for keys, array in jax.tree.leaves_with_path(weights.params)
-    }
+    # The small network ships in the package, where size counts.
+    dtype = np.float16 if weights.config.network == "small" else np.float32
+    tensors = {name: np.asarray(x, dtype) for name, x in by_name(weights.params).items()}
     description = describe(weights.config, {"params": _checksum(tensors)})
     tensor_files.write_tensors(tensors, path, metadata={_KEY: json.dumps(description)})
 
 
-def load(path: Path) -> Weights:
+def load(path: Path, aggregation: str | type = "") -> Weights:
     description = json.loads(tensor_files.read_metadata(path)[_KEY])
     check_version(description, path)
+    cfg = model_of(description, path, aggregation)
     tensors = tensor_files.read_tensors(path)
     if _checksum(tensors) != description["checksums"]["params"]:
         raise DamagedError(f"The checkpoint {path} is damaged: its numbers have changed.")
@@ -38,9 +43,14 @@ def load(path: Path) -> Weights:
     for name, array in tensors.items():
         *modules, leaf = (int(key) if key.isdigit() else key for key in name.split("."))
         module = functools.reduce(lambda outer, key: outer.setdefault(key, {}), modules, params)
-        module[leaf] = array.astype(np.float32)
-    return Weights(ModelConfig.from_dict(description["model"]), params)
+        module[leaf] = array.astype(np.float32, copy=False)
+    if cfg.network == "paper":
+        check_shapes(cfg, params, path)
+    return Weights(cfg, params)
 
 
 def _checksum(tensors: dict[str, np.ndarray]) -> int:
-    return zlib.crc32(b"".join(name.encode() + tensors[name].tobytes() for name in sorted(tensors)))
+    checksum = 0
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].tobytes(), zlib.crc32(name.encode(), checksum))
+    return checksum

@@ -18,15 +18,19 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 from etils import epath
-from flax import traverse_util
 
-from context_jax.config import ModelConfig
 from context_jax.data.literal_paths import plain
 from context_jax.model.network import param_shapes
-from context_jax.utils.errors import InputError, is_storage_failure, listing
+from context_jax.utils.errors import InputError, is_storage_failure
 from context_jax.utils.files import absolute, is_url, make_folder, unused
 from context_jax.weights import Weights
-from context_jax.weights.description import DamagedError, check_version, describe
+from context_jax.weights.description import (
+    DamagedError,
+    check_shapes,
+    check_version,
+    describe,
+    model_of,
+)
 
 # TensorStore raises ValueError, with one of these statuses when its files are at fault...
 _DAMAGE = "NOT_FOUND|DATA_LOSS|OUT_OF_RANGE|FAILED_PRECONDITION"
@@ -98,19 +102,19 @@ def read_description(directory: epath.Path) -> dict[str, Any]:
     return description
 
 
-def load(directory: str | os.PathLike[str]) -> Weights:
+def load(directory: str | os.PathLike[str], aggregation: str | type = "") -> Weights:
     """Reads the parameters into host memory, whatever devices they were saved from."""
     directory = absolute(directory)
     description = read_description(directory)
-    cfg = ModelConfig.from_dict(description["model"])
+    cfg = model_of(description, directory, aggregation)
+    if cfg.aggregation:  # Its code may have other parameters by now, which Orbax would not explain.
+        with _reading(directory):
+            saved = ocp.PyTreeCheckpointHandler().metadata(for_orbax(directory) / "params").tree
+        check_shapes(cfg, saved, directory)
     shapes = param_shapes(cfg)
     as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), shapes)
     params = restore(directory, params=ocp.args.PyTreeRestore(shapes, as_numpy))["params"]
-    expected, found = (traverse_util.flatten_dict(tree) for tree in (shapes, params))
-    if wrong := [
-        ".".join(map(str, path)) for path in expected if found[path].shape != expected[path].shape
-    ]:
-        raise InputError(f"In {directory}, these do not fit the model's sizes:{listing(wrong)}")
+    check_shapes(cfg, params, directory)
     verify(directory, description, params=params)
     return Weights(cfg, params)
 

@@ -1,6 +1,7 @@
 """The Python interface: inputs, options and tiling."""
 
 import dataclasses
+import inspect
 import itertools
 import re
 
@@ -17,6 +18,7 @@ from support import GOLDEN, golden_tensors, golden_weights, scene, write_folder
 import context_jax
 from context_jax import InputError, Predictor
 from context_jax.config import ModelConfig
+from context_jax.config.options import PredictConfig
 from context_jax.imaging.images import Triplet
 from context_jax.inference import runner
 from context_jax.inference.tiling import Tiling
@@ -97,12 +99,16 @@ def test_what_is_no_image_gets_a_clear_error(ideal_model, item, message):
         load()(item)
 
 
-@pytest.mark.parametrize(
-    "options", [{"size": 60}, {"threshold": 128}, {"dtype": "half"}, {"sise": 64}]
-)
+@pytest.mark.parametrize("options", [{"size": 60}, {"threshold": 128}, {"dtype": "half"}])
 def test_wrong_options_are_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
         load(**options)
+
+
+def test_every_option_is_a_keyword_with_the_same_default():
+    keywords = inspect.signature(Predictor.load).parameters
+    for name, default in dataclasses.asdict(PredictConfig()).items():
+        assert keywords[name].default == default
 
 
 @pytest.mark.parametrize("dilation, zoom", [(3, 1), (0, 1), (3, 4), (5, 2)])
