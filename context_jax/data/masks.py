@@ -1,7 +1,7 @@
 """Reads a stroke mask however it was saved."""
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Int, Real
 from PIL import Image
 
 from context_jax.config import LabelFormat, parse_levels
@@ -28,32 +28,39 @@ def decode_mask(file: Image.Image, labels: LabelFormat) -> Image.Image:
     return grey.point([TEXT * ((level > threshold) == is_white) for level in range(256)])
 
 
-def decode_region(file: Image.Image) -> Image.Image:
-    """As a mask of white text; or the hole that was rubbed out of a photograph or of black."""
+def decode_region(file: Image.Image, image: Image.Image | None = None) -> Image.Image:
+    """As a mask of white text; or the hole rubbed out of the RGB `image`, a photograph or black."""
     if file.has_transparency_data:
         rgba = np.asarray(file.convert("RGBA"))
         is_clear = rgba[..., 3] <= rgba[..., 3].max() // 2
-        if is_clear.any() and border_share(is_clear) < 0.5:
-            rest = rgba[~is_clear, :3]
-            if rest.max() < FAINT or not Image.fromarray(rest[None]).getcolors(MOST_CLASSES):
+        if is_clear.any() and (rest := rgba[~is_clear, :3]).size:
+            is_copy = image and abs(np.asarray(image)[~is_clear] - np.int16(rest)).max() < 2 * FAINT
+            is_paint = rest.max() >= FAINT and Image.fromarray(rest[None]).getcolors(MOST_CLASSES)
+            if is_copy or (border_share(is_clear) < 0.5 and not is_paint):
                 return Image.fromarray(is_clear * np.uint8(TEXT))
     return decode_mask(file, LabelFormat())
 
 
-def decode_chances(file: Image.Image) -> Image.Image:
-    """As a mask of white text; but a map of probabilities is cut at a half, however faint it is."""
-    if file.mode == "F" or file.mode.startswith("I"):
-        values = np.asarray(file)
-        if file.mode != "F" and len(np.unique(values)) <= 2:
-            return decode_mask(file, LabelFormat())
-        whole = next((x for x in (1, 255) if values.max() <= x), 65535)
-        whole = 65535 if file.mode.startswith("I;16") else whole
-        half = 0 if values.min() < -0.5 else whole / 2  # Logits have no bounds.
-    elif (picture := as_picture(file)).getcolors(2):
+def decode_chances(file: Image.Image, peak: float) -> Image.Image:
+    """As a mask of white text; but a map of chances is cut at a half, however faint this one is.
+
+    `peak` is the highest of the `chances` of the masks that were made with it.
+    """
+    values = chances(file)
+    if file.mode == "F":
+        # Logits have no bounds.
+        half = 0 if values.min() < -0.5 else next((x for x in (1, 255) if peak <= x), peak) / 2
+    elif len(np.unique(values)) <= 2:
         return decode_mask(file, LabelFormat())
     else:
-        values, half = np.atleast_3d(np.asarray(picture)).max(axis=-1), 127.5
+        half = max(peak, values.max()) / 2
     return Image.fromarray((values > half) * np.uint8(TEXT))
+
+
+def chances(file: Image.Image) -> Real[np.ndarray, "h w"]:
+    """On whatever scale the file has them."""
+    is_deep = file.mode == "F" or file.mode.startswith("I")
+    return np.atleast_3d(np.asarray(file if is_deep else as_picture(file))).max(axis=-1)
 
 
 def looks_inverted(text: Bool[np.ndarray, "h w"]) -> bool:

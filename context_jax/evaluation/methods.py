@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from context_jax.config import LABELS, Label, LabelFormat
 from context_jax.data.folder import find_files, loose_files
-from context_jax.data.masks import decode_chances, looks_inverted
+from context_jax.data.masks import chances, decode_chances, looks_inverted
 from context_jax.data.records import File, Word, label_orientation, open_picture
 from context_jax.data.source import Source, StoredSource
 from context_jax.evaluation.pairing import Chooser, FixedExamples
@@ -24,7 +24,7 @@ from context_jax.utils.errors import InputError, listing
 from context_jax.utils.files import read_bytes
 from context_jax.utils.threads import in_threads, with_results
 
-_SAMPLE = 16  # Masks by which a folder's polarity is judged.
+_SAMPLE = 16  # Masks by which a folder's scale and polarity are judged.
 
 
 class Outcome(NamedTuple):
@@ -84,7 +84,9 @@ class PredictionFolder:
         # Judged for the whole folder, or a method's worst failures would be turned into successes.
         masks = list(files.get("mask", {}).values())
         sample = masks[:: max(len(masks) // _SAMPLE, 1)]
-        votes = [looks_inverted(np.asarray(decode_chances(_open_mask(x))) > 0) for x in sample]
+        self._peak = peak = max((float(chances(_open_mask(x)).max()) for x in sample), default=0)
+        decoded = (decode_chances(_open_mask(path), peak) for path in sample)
+        votes = [looks_inverted(np.asarray(mask) > 0) for mask in decoded]
         self._is_inverted = sum(votes) > len(votes) / 2
         if self._is_inverted:
             logging.getLogger(__name__).info("The masks in %s have black text on white.", folder)
@@ -111,7 +113,7 @@ class PredictionFolder:
         if label == "erased":
             picture = stored = open_picture(File(str(path), read_bytes(path)))
         else:
-            picture = decode_chances(stored := _open_mask(path))
+            picture = decode_chances(stored := _open_mask(path), self._peak)
             picture = ImageOps.invert(picture) if self._is_inverted else picture
         turn = images.orientation(stored)
         if image:  # Some methods ignore EXIF, which shows in the proportions of what they write.

@@ -149,7 +149,21 @@ def avif(content: bytes, metadata: Metadata, stored: Image.Image) -> bytes | Non
 
 def avif_colors(content: bytes) -> bytes:
     """The codes of its primaries and its transfer function, two bytes each; or nothing."""
-    return dict(_boxes(content)).get(b"meta", b"").partition(b"colrnclx")[2][:4]
+    return _avif_property(content, b"colrnclx")[:4]
+
+
+def avif_is_rgb(content: bytes) -> bool:
+    return _avif_property(content, b"colrnclx")[4:6] == bytes(2)  # The identity matrix.
+
+
+def avif_subsampling(content: bytes) -> str:
+    """Of the colours, whose configuration box comes before that of the alpha."""
+    flags = _avif_property(content, b"av1C")[2]
+    return "4:2:0" if flags & 0x04 else "4:2:2" if flags & 0x08 else "4:4:4"
+
+
+def _avif_property(content: bytes, name: bytes) -> bytes:
+    return dict(_boxes(content)).get(b"meta", b"").partition(name)[2]
 
 
 def with_avif_colors(content: bytes, colors: bytes) -> bytes:

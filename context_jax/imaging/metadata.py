@@ -1,5 +1,6 @@
 """Which of a file's metadata its result keeps. All is copied by name, so the unknown is dropped."""
 
+import contextlib
 import re
 import struct
 from collections.abc import Mapping
@@ -33,6 +34,11 @@ _PLACE = set[int](GPS) - _tags("GPSProcessingMethod GPSAreaInformation GPSSatell
 _INTEROPERABILITY = {1, 2}  # With which cameras say Adobe RGB.
 _BINARY_TEXT = _tags("UserComment XPTitle XPComment XPKeywords XPSubject")
 _IPTC_CREDITS = {(2, 80): Base.Artist, (2, 116): Base.Copyright}
+_IMAGEJ_MEASURES = re.compile(
+    r"(?m)^(?:ImageJ|[vyzt]?unit|min|max|spacing|cf|c[0-9]|[xy]origin)=.*\n"
+)
+_GDAL_METADATA = 42112
+_GDAL_MEASURES = re.compile(r'<Item [^<>]*role="(?:scale|offset|unittype)"[^<>]*>[^<>]*</Item>')
 
 _PNG_CREDITS = ("Author", "Copyright", "Creation Time")
 _PNG_NOT_TEXT = ("Raw profile type", "XML:com.adobe.xmp")
@@ -44,7 +50,8 @@ _XMP_KEPT = re.compile(  # A namespace, and then a name.
     r"|ns\.adobe\.com/xap/1\.0/rights/.*"
     r"|ns\.google\.com/photos/1\.0/panorama/.*)"
 )
-# Previews, what points to the pictures that are dropped, and the orientation, which EXIF holds.
+_XMP_ORIENTATION = "http://ns.adobe.com/tiff/1.0/Orientation"
+# Previews, and what points to the pictures that are dropped or to the pixels as they were stored.
 _XMP_STALE = re.compile("Thumbnails|PageInfo|Orientation|hdr-gain-map|photos/1.0/(?!panorama)")
 
 
@@ -68,18 +75,28 @@ class Metadata(NamedTuple):
         return self.exif.tobytes()[6:] if self.exif else b""
 
 
-def kept(image: Image.Image, free_text: bool) -> Metadata:
-    """What displays the picture, the camera's facts and the credits; never a preview."""
+def kept(image: Image.Image, free_text: bool, is_upright: bool) -> Metadata:
+    """What displays the picture, the camera's facts and the credits; never a preview.
+
+    `is_upright` says that the result's pixels are turned already, and so need no orientation.
+    """
     texts = {
         key: value
         for key, value in getattr(image, "text", {}).items()
         if key in _PNG_CREDITS or (free_text and not key.startswith(_PNG_NOT_TEXT))
     }
-    xmp = _kept_xmp(image.info.get("xmp") or image.getexif().get(Base.XMLPacket), free_text)
+    exif, stored = _kept_exif(image, free_text), Image.Exif()
+    # Pillow adds XMP's orientation to EXIF, but browsers heed only EXIF's own.
+    with contextlib.suppress(SyntaxError, struct.error):
+        stored.load(image.info.get("exif", b""))
+    packet = image.info.get("xmp") or image.getexif().get(Base.XMLPacket)
+    xmp = _kept_xmp(packet, free_text, not is_upright and Base.Orientation not in stored)
+    if is_upright or b"Orientation" in xmp:
+        exif.pop(Base.Orientation, None)
     info = image.info if free_text else {}
     comment = info.get("comment", b"") if image.format != "PNG" else b""
     iptc = info.get("photoshop", {}).get(0x0404, b"") if image.format in ("JPEG", "MPO") else b""
-    return Metadata(_kept_exif(image, free_text), xmp, texts, comment, iptc)
+    return Metadata(exif, xmp, texts, comment, iptc)
 
 
 def _kept_exif(image: Image.Image, free_text: bool) -> Image.Exif:
@@ -95,7 +112,7 @@ def _kept_exif(image: Image.Image, free_text: bool) -> Image.Exif:
         }
         return {tag: value for tag, value in values.items() if _can_write(tag, value, directory)}
 
-    exif.update(_iptc_credits(image) | chosen(original, _FIRST_DIRECTORY))
+    exif.update(_iptc_credits(image) | _calibration(original) | chosen(original, _FIRST_DIRECTORY))
     for directory, names in ((IFD.Exif, _CAMERA), (IFD.GPSInfo, _PLACE)):
         tags = original.get_ifd(directory)
         if values := chosen(tags, names, directory):
@@ -104,6 +121,16 @@ def _kept_exif(image: Image.Image, free_text: bool) -> Image.Exif:
                 inner = original.get_ifd(IFD.Interop)
                 values[IFD.Interop] = chosen(inner, _INTEROPERABILITY, IFD.Interop)
     return exif
+
+
+def _calibration(tags: Mapping[int, Any]) -> dict[int, str]:
+    """What ImageJ and GDAL write among free text to say what a pixel measures."""
+    found: dict[int, str] = {}
+    if str(notes := tags.get(Base.ImageDescription)).startswith("ImageJ="):
+        found[Base.ImageDescription] = "".join(_IMAGEJ_MEASURES.findall(f"{notes}\n"))
+    if items := _GDAL_MEASURES.findall(str(tags.get(_GDAL_METADATA))):
+        found[_GDAL_METADATA] = f"<GDALMetadata>{''.join(items)}</GDALMetadata>"
+    return {tag: _Verbatim(text) for tag, text in found.items()}
 
 
 def _is_numbers(value: Any) -> bool:
@@ -141,12 +168,14 @@ def _iptc_credits(image: Image.Image) -> dict[int, Any]:
     return {tag: b"; ".join(x) if isinstance(x, list) else x for tag, x in credits.items() if x}
 
 
-def _kept_xmp(packet: Any, free_text: bool) -> bytes:
+def _kept_xmp(packet: Any, free_text: bool, has_orientation: bool) -> bytes:
     if not isinstance(packet, bytes | str):
         return b""
 
     def is_kept(node: Any) -> bool:
         name = f"{node.namespaceURI}{node.localName}"
+        if name == _XMP_ORIENTATION:
+            return has_orientation
         return not _XMP_STALE.search(name) if free_text else bool(_XMP_KEPT.fullmatch(name))
 
     def prune(frame: Any) -> bool:

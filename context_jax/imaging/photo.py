@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from PIL import ExifTags, Image, JpegImagePlugin
+from PIL import Image, JpegImagePlugin
 
 from context_jax.config import Label
 from context_jax.imaging import containers, deep_files, images, metadata, modes
 from context_jax.imaging.metadata import Metadata
-from context_jax.imaging.samples import KEY, LOSSY, Samples
+from context_jax.imaging.samples import KEY, Samples
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import read_bytes
 
@@ -39,12 +39,8 @@ class Photo(NamedTuple):
         modes.check_mode(stored, path, signed=True)
         turn = images.orientation(stored)
         if samples:
-            upright = samples.upright(turn).picture(stored.info)
-        else:
-            upright = images.turn_upright(stored, turn)
-        if stored.format == "AVIF" or (stored.format == "WEBP" and _is_lossy_webp(content)):
-            upright.info[LOSSY] = True
-        return cls(content, stored, upright)
+            return cls(content, stored, samples.upright(turn).picture(stored.info))
+        return cls(content, stored, images.turn_upright(stored, turn))
 
     def encode(
         self,
@@ -61,11 +57,10 @@ class Photo(NamedTuple):
         losses: list[str] = []
         if erased:
             target, content = "PNG" if as_png else self._format, None
-            kept = metadata.kept(self.stored, keep_metadata)
             if target == self._format and self._is_same(erased):
-                content = self.content if keep_metadata else self._with_only(kept)
+                content = self.content if keep_metadata else self._without_free_text()
             if content is None:
-                content = self._written(erased, target, kept, as_png)
+                content = self._written(erased, target, keep_metadata, as_png)
                 losses = list(self._losses(erased, target))
             files["erased"] = content
         if mask:
@@ -81,8 +76,9 @@ class Photo(NamedTuple):
             return np.array_equal(erased.info[KEY].values, self.upright.info[KEY].values)
         return erased.tobytes() == self.upright.tobytes()
 
-    def _with_only(self, kept: Metadata) -> bytes | None:
+    def _without_free_text(self) -> bytes | None:
         """The file's own compressed pixels under other metadata, if its format allows that."""
+        kept = metadata.kept(self.stored, free_text=False, is_upright=False)
         match self._format:
             case "JPEG":
                 return containers.jpeg(self.content, kept)
@@ -96,10 +92,10 @@ class Photo(NamedTuple):
                 return containers.jpeg2000(self.content, kept, self.content)
         return self.content if self._format == "BMP" else None  # Which has no place for words.
 
-    def _written(self, erased: Image.Image, target: str, kept: Metadata, as_png: bool) -> bytes:
-        if as_png or target == "TIFF" or KEY in erased.info:
-            kept.exif.pop(ExifTags.Base.Orientation, None)
-        else:  # Turned back, so that a JPEG's blocks fall where they were.
+    def _written(self, erased: Image.Image, target: str, free_text: bool, as_png: bool) -> bytes:
+        is_upright = as_png or target == "TIFF" or KEY in erased.info
+        kept = metadata.kept(self.stored, free_text, is_upright)
+        if not is_upright:  # Turned back, so that a JPEG's blocks fall where they were.
             erased = images.turn_back(erased, images.orientation(self.stored))
         if target == "PNG" and _needs_rgb(erased):
             erased = modes.to_rgb(erased)
@@ -146,8 +142,10 @@ class Photo(NamedTuple):
             return {}
         options = {"quality": deep_files.QUALITY, "exif": kept.exif or b"", "xmp": kept.xmp}
         if target == "WEBP":
-            options |= {"lossless": LOSSY not in self.upright.info, "exact": True}
-        return options
+            return options | {"lossless": not _is_lossy_webp(self.content), "exact": True}
+        # A file in RGB rather than YUV is lossless, as this nearly is.
+        options |= {"quality": 100} if containers.avif_is_rgb(self.content) else {}
+        return options | {"subsampling": containers.avif_subsampling(self.content)}
 
     def _png_labels(self, erased: Image.Image, written: bytes) -> Iterator[containers.Part]:
         """The chunks that say how a PNG is displayed."""

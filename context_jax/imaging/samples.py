@@ -10,7 +10,6 @@ from PIL import Image
 from context_jax.imaging import modes
 
 KEY = "samples"  # Of `Image.info`, where a file's picture carries what Pillow would lose of it.
-LOSSY = "lossy"  # Also of `Image.info`: a change to any pixel would cost all a recompression.
 BYTE, WORD = (0, 255), (0, 65535)
 
 Range = tuple[int, int]  # Black and white.
@@ -84,7 +83,12 @@ class Samples:
 
 def used_levels(values: Integer[np.ndarray, "*shape"]) -> Range:
     """Files seldom say how many of 16 bits are in use, or where signed pixels have their black."""
-    low, high = int(values.min()), int(values.max())
+    levels = np.unique(values).astype(int)
+    # Hot pixels, and a value that stands for no data, lie far from the other levels in use.
+    first, last = np.quantile(levels, (0.1, 0.9))
+    usual = levels[abs(levels - (first + last) / 2) <= 2 * (last - first)]
+    spare = np.ptp(usual) // 4  # So that letters of such a value stand out from any ground.
+    low, high = int(max(usual[0] - spare, levels[0])), int(min(usual[-1] + spare, levels[-1]))
     white = 2 ** max(high.bit_length(), 8) - 1
     is_narrow = 8 * (high - low) < white
     return (low, max(high, low + 255)) if low < 0 or is_narrow else (0, white)

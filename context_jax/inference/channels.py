@@ -15,7 +15,7 @@ from jaxtyping import Bool, Integer
 from PIL import Image, ImageChops
 
 from context_jax.imaging import modes
-from context_jax.imaging.samples import BYTE, KEY, LOSSY, Samples, rescale, used_levels
+from context_jax.imaging.samples import BYTE, KEY, Samples, rescale, used_levels
 from context_jax.inference.query import Erasure, Prediction, Query
 
 Area = Bool[np.ndarray, "h w"]
@@ -54,7 +54,7 @@ def erase(
         if uncovered and not any(
             x.area and x.area.getbbox() for x in (first, uncovered, *others.values())
         ):
-            # No text, even under the alpha: clearing that is not worth a recompression.
+            # No text, even under the alpha, where a cut-out may keep its background.
             return Prediction(_unchanged(query.image), mask)
         found = {channel: np.asarray(x.area) for channel, x in others.items()}
         return Prediction(paste(query.image, first.erased, first.area, found, query.region), mask)
@@ -153,19 +153,26 @@ def _in_own_colors(
 
 
 def _other_views(image: Image.Image) -> dict[int, Image.Image]:
-    """A picture of each channel past the colours, unless it is blank."""
+    """For each channel past the colours that is not blank, the colours cut out by it.
+
+    By itself, the outline of a statue may pass for letters. Darkened, the colours still say what
+    it is, and every one of them stands out from the backdrop.
+    """
     samples, views = Samples.of(image), {}
-    if LOSSY in image.info and samples.alpha and not samples.values[..., samples.alpha].all():
-        views[_UNCOVERED] = samples.shown(image.info)
+    if samples.alpha:
+        hidden = samples.colors[samples.values[..., samples.alpha] == 0]
+        if (hidden != hidden[:1]).any():
+            views[_UNCOVERED] = samples.shown(image.info)
     for index in range(len(samples.mode), samples.values.shape[2]):
         channel = samples.values[..., index]
         low, high = int(channel.min()), int(channel.max())
         if low == high:
             continue
-        old, new = used_levels(channel), BYTE
-        if index == samples.alpha:  # As black over the backdrop. Faint letters gain contrast.
-            old, new = (low, max(high, low + samples.limits[1] // 16)), (modes.BACKDROP[0], 0)
-        views[index] = Image.fromarray(rescale(channel, old, new, np.uint8))
+        # Faint letters in the alpha gain contrast.
+        stretched = low, max(high, low + samples.limits[1] // 16)
+        levels = stretched if index == samples.alpha else used_levels(channel)
+        views[index] = modes.to_rgb(samples.shown(image.info)).point(lambda level: level // 2)
+        views[index].paste("white", mask=Image.fromarray(~rescale(channel, levels, BYTE, np.uint8)))
     return views
 
 

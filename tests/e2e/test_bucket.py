@@ -14,7 +14,7 @@ from etils.epath import backend
 from support import ROOT, golden_weights, run_command, tiny_config, write_folder
 from toy_runs import STEPS, finish, start, wait_for
 
-from context_jax import InputError
+from context_jax import InputError, predict
 from context_jax.training import lease, workdir
 from context_jax.training.trainer import train
 from context_jax.utils.files import absolute
@@ -150,3 +150,11 @@ def test_a_folder_in_a_bucket_that_is_no_workdir_is_refused(storage, client):
     with pytest.raises(InputError, match="not empty"), workdir.claim(absolute("gs://bucket/run")):
         pass
     assert list(storage.objects) == ["run/metrics.jsonl"]
+
+
+def test_a_checkpoint_that_changed_in_its_bucket_makes_results_stale(storage, client):
+    def stamp(content):
+        storage.put("model/params/manifest.ocdbt", content)
+        return predict._checkpoint_stamp(absolute("gs://bucket/model"))
+
+    assert stamp(b"first") == stamp(b"first") != stamp(b"other")

@@ -305,6 +305,48 @@ def test_a_logo_without_text_is_displayed_exactly_as_before(predictor, tmp_path,
     np.testing.assert_array_equal(after, before)
 
 
+def test_a_cut_out_without_text_keeps_its_hidden_background(predictor):
+    pixels = np.dstack([EVEN, np.zeros((64, 64), np.uint8)])
+    pixels[27:, :, :3], pixels[:, 27:, 3] = 130, 255
+    np.testing.assert_array_equal(predictor(pixels).erased, pixels)
+
+
+@pytest.mark.parametrize("dtype, stray", [(np.uint16, 65535), (np.int16, -32768)])
+@pytest.mark.parametrize("width", [1, 20], ids=["hot pixel", "no data"])
+def test_a_stray_level_hides_no_text(predictor, dtype, stray, width):
+    pixels = (np.arange(64)[:, None] + 200 + 700 * letter()).astype(dtype)
+    pixels[-width:, -width:] = stray
+    erased, mask = predictor(pixels)
+    assert mask[letter()].all() and erased[letter()].max() < 270
+
+
+def test_an_avif_keeps_its_fine_colour(predictor, tmp_path):
+    pixels = LETTERED.copy()
+    pixels[50::2], pixels[51::2] = (50, 60, 90), (34, 60, 70)
+    result = erase(predictor, tmp_path, imagecodecs.avif_encode(pixels, speed=10))
+    assert np.abs(imagecodecs.avif_decode(result) - pixels.astype(int))[50:].max() <= 2
+
+
+def test_a_tiff_keeps_what_its_pixels_measure(predictor, tmp_path):
+    scale = '<Item name="SCALE" sample="0" role="scale">0.01</Item>'
+    gdal = f'<GDALMetadata><Item name="NOTE">{WORD}</Item>{scale}</GDALMetadata>'
+    options = {"description": f"ImageJ=1.54\nunit=micron\nnote={WORD}\nmax=9.0", "metadata": None}
+    tifffile.imwrite(file := io.BytesIO(), EVEN, extratags=[(42112, 2, 0, gdal)], **options)
+    result = erase(predictor, tmp_path, file.getvalue())
+    tiff = tifffile.TiffFile(io.BytesIO(result))
+    assert tiff.imagej_metadata == {"ImageJ": 1.54, "unit": "micron", "max": 9.0}
+    assert scale in tiff.pages[0].tags[42112].value and not holds_word(result)
+
+
+@pytest.mark.parametrize("pixels", [EVEN, LETTERED], ids=["unchanged", "erased"])
+def test_an_orientation_that_only_xmp_has_stays_there(predictor, tmp_path, pixels):
+    turned = b'<x xmlns:tiff="http://ns.adobe.com/tiff/1.0/" tiff:Orientation="6"/>'
+    content = encode(Image.fromarray(pixels), "JPEG", xmp=turned)
+    after = Image.open(io.BytesIO(erase(predictor, tmp_path, content))).info
+    assert "exif" not in after and b'tiff:Orientation="6"' in after["xmp"]
+    assert b"Orientation" not in erase(predictor, tmp_path, content, as_png=True)
+
+
 def test_twelve_bits_keep_their_brightness_wherever_they_go(predictor, tmp_path):
     content = write(Kind("tif", "L", 0, 4095, 12), LETTERED[..., 1:2] * np.uint16(16))
     as_png = Image.open(io.BytesIO(erase(predictor, tmp_path, content, as_png=True)))
@@ -350,7 +392,7 @@ def test_the_pages_marks_erase_the_alpha_too(predictor):
 
 def test_plain_files_load_no_other_codecs(tmp_path):
     script = (
-        "import sys, pathlib; from context_jax.inference.photo import Photo\n"
+        "import sys, pathlib; from context_jax.imaging.photo import Photo\n"
         "for path in pathlib.Path(sys.argv[1]).iterdir():\n"
         "    photo = Photo.read(path); photo.encode(photo.upright.rotate(9), None)\n"
         "assert not {'imagecodecs', 'tifffile'} & set(sys.modules)"

@@ -12,6 +12,7 @@ from support import GOLDEN, call_main, encode, golden_weights, scene, write_fold
 
 from context_jax import InputError
 from context_jax.data.masks import decode_region
+from context_jax.inference.arguments import to_region
 from context_jax.inference.ledger import Ledger
 from context_jax.utils import files
 from context_jax.weights import store
@@ -136,6 +137,15 @@ def test_a_region_is_a_hole_in_the_alpha_or_what_is_drawn_on_a_clear_layer(color
     np.testing.assert_array_equal(np.asarray(decode_region(layer)) > 0, box)
 
 
+@pytest.mark.parametrize("rows", [np.s_[4:20], np.s_[:40]], ids=["within", "most of the border"])
+@pytest.mark.parametrize("pixels", [PIXELS, np.dstack([~TEXT * np.uint8(255)] * 3)])
+def test_a_hole_in_a_copy_of_any_picture_is_its_region(pixels, rows):
+    hole = np.zeros((64, 64), bool)
+    hole[rows] = True
+    copy = np.dstack([pixels, ~hole * np.uint8(255)])
+    np.testing.assert_array_equal(to_region(copy, Image.fromarray(pixels)), hole)
+
+
 def score(tmp_path, redraw, format="PNG"):
     """Of the labels themselves, saved in another way."""
     data, found = write_folder(tmp_path / "data"), tmp_path / "found" / "mask"
@@ -152,19 +162,23 @@ def chances(text, peak):
     return (text * peak + np.linspace(0, 0.04, text.shape[1])).astype(np.float32)
 
 
-@pytest.mark.parametrize("peak, expected", [(0.3, 0), (0.6, 100)])
 @pytest.mark.parametrize(
     "stored",
     [
         lambda x: x,
         lambda x: np.log((x + 1e-3) / (1 - x)),
         lambda x: (65535 * x).astype(np.uint16),
+        lambda x: (4095 * x).astype(np.uint16),
+        lambda x: (255 * x).astype(np.uint16),
         lambda x: np.dstack([255 * x] * 3).astype(np.uint8),
+        lambda x: np.dstack([128 * x, 0 * x, 0 * x]).astype(np.uint8),
     ],
-    ids=["float", "logits", "16 bits", "RGB"],
+    ids=["float", "logits", "16 bits", "12 of 16", "8 of 16", "RGB", "dark red"],
 )
-def test_probabilities_are_cut_at_a_half_in_any_type(tmp_path, stored, peak, expected):
-    assert score(tmp_path, lambda text: stored(chances(text, peak)), "TIFF") == expected
+def test_chances_are_cut_at_a_half_of_their_folders_scale(tmp_path, stored):
+    peaks = iter([0.95, 0.3, 0.6])
+    found = score(tmp_path, lambda text: stored(chances(text, next(peaks))), "TIFF")
+    assert found == pytest.approx(100 * 2 / 3)
 
 
 def test_black_text_on_white_is_read_as_such(tmp_path):
