@@ -5,6 +5,7 @@ import json
 import os
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -76,8 +77,7 @@ def test_a_checkpoint_that_changed_inside_its_folder_is_noticed(predict):
     store.save(weights, "model")
     predict(checkpoint="model")
     assert "1 already there" in predict(checkpoint="model")
-    weights.params["embed"]["mask_token"] = weights.params["embed"]["mask_token"] + 1
-    store.save(weights, "other")
+    store.save(weights._replace(params=jax.tree.map(np.negative, weights.params)), "other")
     for file in contents("other"):
         os.renames(file, Path("model", *file.parts[1:]))
     assert "1 written" in predict(checkpoint="model")
