@@ -8,16 +8,20 @@ from pathlib import Path
 
 import huggingface_hub
 import numpy as np
-from support import ROOT, TINY, call_main
+from support import ROOT, TINY, call_main, random_params, tiny_config
 
+from context_jax.weights import Weights, store
 from context_jax.weights.loading import load_weights
 
-BRIEF = [*TINY, "--config.schedule.steps=2"]
+BRIEF = [*TINY, "--config.schedule.steps=2", "--config.init=runs/demo"]
 QUICKER = {"train": BRIEF, "render": TINY, "evaluate": ["--no-ocr", "--trials=1"]}
 
 
 def run_line(line):
     match shlex.split(line):
+        case ["python", "-m", "context_jax.train", "--config=configs/demo.py"]:
+            cfg = tiny_config().model  # test_train.py runs this one, which is slow to compile.
+            store.save(Weights(cfg, random_params(cfg)), "runs/demo")
         case ["python", "-m", module, *arguments]:
             command = module.removeprefix("context_jax.")
             is_comparison = "--compare" in arguments

@@ -94,8 +94,8 @@ def test_starting_from_seggpt_doubles_the_patch_exactly():
     hidden = jnp.asarray(hide_query(grid, 8))
     tapped = old.encode(jnp.asarray(grid, jnp.uint8), hidden)
     assert_close(new.encode(jnp.asarray(doubled, jnp.uint8), hidden), tapped, 1e-5)
-    want = sum(old.features(tapped, 8)).repeat(2, axis=-3).repeat(2, axis=-2)
-    assert_close(sum(new.features(tapped, 8)), want, 1e-5)
+    before, after = (x.features(lambda band: band[:, 0, 1:-1], tapped, 8) for x in (old, new))
+    assert_close(after, before.repeat(2, axis=1).repeat(2, axis=2), 1e-5)
 
 
 def test_context_takes_all_it_can_from_seggpt():
