@@ -57,9 +57,9 @@ class Cases:
 
 def _faults(outcome: Outcome, scored: Scored) -> Image.Image | None:
     """The erased image in grey, with damage in red and the words that are left outlined in blue."""
-    if not scored.erasure or outcome.words is None:
+    if not scored.erasure or outcome.words is None or not outcome.prediction.erased:
         return None
-    erased = erased_like_input(outcome)
+    erased = erased_like_input(outcome.prediction.erased, outcome.example.image)
     damaged = damage.moved(outcome.example.image, erased)
     damaged &= damage.away_from(outcome.words, erased.size)
     picture = erased.convert("L").convert("RGB")

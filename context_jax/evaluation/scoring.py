@@ -110,7 +110,7 @@ class Scorer:
         image, words, is_left = outcome.example.image, outcome.words, None
         if words is None or not outcome.prediction.erased:
             return None
-        erased = erased_like_input(outcome)
+        erased = erased_like_input(outcome.prediction.erased, image)
         if self.reader and words:
             is_left = self.reader(outcome.name, words, np.asarray(image), np.asarray(erased))
         away = damage.away_from(words, image.size)
@@ -118,8 +118,8 @@ class Scorer:
         return Erasure(is_left, int(np.count_nonzero(damaged)), int(np.count_nonzero(away)))
 
 
-def erased_like_input(outcome: Outcome) -> Image.Image:
-    return _fit(modes.to_rgb(outcome.prediction.erased), outcome.example.image)
+def erased_like_input(erased: Image.Image, image: Image.Image) -> Image.Image:
+    return _fit(modes.to_rgb(erased), image)
 
 
 def summarize(examples: Sequence[Scored]) -> dict[str, float]:
