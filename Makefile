@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo small test soak lint release-check
+.PHONY: demo small test test-slow soak lint release-check
 
 demo: .venv/installed
 	$(BIN)/python -m context_jax.predict docs/photos --output=runs/photos
@@ -18,9 +18,11 @@ small: .venv/installed
 	$(BIN)/python -m context_jax.convert runs/small --output=runs/small.safetensors
 
 # The tests never go online, so the shipped model's backbone is fetched first. Without it, they skip.
-test: .venv/installed-dev
+test: TIER := not slow
+test-slow: TIER := slow
+test test-slow: .venv/installed-dev
 	-$(BIN)/python -c "import context_jax; context_jax.Predictor.load()"
-	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal -m "$(TIER)"
 
 soak: .venv/installed-dev
 	KILLS=20 $(BIN)/python -m pytest tests/e2e/test_faults.py -k killed_at_random

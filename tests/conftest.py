@@ -37,6 +37,12 @@ jaxtyping.install_import_hook(
 )
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "e2e":
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """A skip gives its remedy. CI has everything, so there a skip would hide a test."""

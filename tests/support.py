@@ -12,6 +12,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from PIL import Image
 from safetensors.numpy import load_file
 
@@ -21,6 +22,10 @@ from context_jax.weights.pytorch import from_pytorch
 
 ROOT = Path(__file__).parent.parent
 GOLDEN = ROOT / "tests" / "golden"
+
+
+def needs(module, extra):
+    return pytest.importorskip(module, reason=f'Run .venv/bin/pip install -e ".[{extra}]"')
 
 
 def assert_close(actual, expected, tolerance, name=""):

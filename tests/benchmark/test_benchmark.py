@@ -7,7 +7,7 @@ import math
 import jax
 import jax.extend
 import pytest
-from support import TINY, call_main, hide_query, tiny_config
+from support import TINY, call_main, hide_query, needs, tiny_config
 
 from context_jax import InputError
 from context_jax.benchmark import device, flops, peer, suite
@@ -52,7 +52,7 @@ def test_inference_counts_the_programs_products_less_what_the_last_block_could_s
 
 
 def test_training_counts_what_pytorch_counts_in_the_peer():
-    pytest.importorskip("transformers")
+    needs("transformers", "benchmark")
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 
@@ -84,8 +84,9 @@ def benchmark(monkeypatch, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_command_sets_our_time_beside_the_peers(benchmark, capsys):
-    pytest.importorskip("transformers")
+    needs("transformers", "benchmark")
     results = benchmark("--parts", "peer", "--tasks", "inference", "--data=synthetic")
     theirs, ours = results["cases"][-2:]
     assert (theirs["code"], ours["code"]) == ("PyTorch, eager", "ours")
@@ -95,6 +96,7 @@ def test_the_command_sets_our_time_beside_the_peers(benchmark, capsys):
     assert results["grids"] > 0 and "| inference | SegGPT | 16 |" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_command_times_a_training_step(benchmark):
     (case,) = benchmark("--parts", "dense", "--tasks", "training")["cases"]
     assert case["flops"] == flops.training_flops(tiny_config().model) and case["peak_bytes"] > 0

@@ -61,7 +61,7 @@ def test_without_the_extra_ours_is_timed_alone(benchmark, monkeypatch, capsys):
     assert benchmark()["peer"] == {} and capsys.readouterr().out.count(".[ocr]") == 1
 
 
-@pytest.mark.skipif(not ocr.is_installed(), reason="needs the ocr extra")
+@pytest.mark.skipif(not ocr.is_installed(), reason=ocr.INSTALL)
 def test_the_peers_results_can_be_scored(tmp_path):
     picture, font = Image.new("RGB", (200, 160), (40, 90, 160)), ImageFont.load_default(30)
     ImageDraw.Draw(picture).text((30, 60), "MARKET", "white", font)

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 import pytest
 from PIL import Image
-from support import GOLDEN, encode, scene, start_command
+from support import GOLDEN, encode, needs, scene, start_command
 
 from context_jax import InputError, Predictor
 from context_jax.app.request import Paint, answer
@@ -69,7 +69,7 @@ def test_a_model_that_copies_the_mark_leaves_none_of_it(ideal_model, monkeypatch
 
 @pytest.fixture
 def served(tmp_path, monkeypatch):
-    pytest.importorskip("gradio")
+    needs("gradio", "app")
     monkeypatch.setenv("PYTHONUNBUFFERED", "1")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -106,9 +106,9 @@ def paint_on_the_left(page):
     pytest.fail("The paint never showed.")
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.skipif(not shutil.which("chromium"), reason="Run apt-get install chromium")
 def test_the_page_in_a_browser(served, tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
+    playwright = needs("playwright.sync_api", "dev")
     photo, hostile = tmp_path / "shop.png", tmp_path / "<b>bold.png"
     pixels = scene(1500, 900)[0]
     photo.write_bytes(encode(Image.fromarray(pixels)))

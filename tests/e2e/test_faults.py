@@ -74,7 +74,7 @@ def test_a_run_that_is_killed_at_random_ends_as_one_that_is_not(tmp_path):
     np.testing.assert_equal(final_state(twin), final_state(whole))
 
 
-@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="needs Linux's prlimit")
+@pytest.mark.skipif(not hasattr(psutil, "RLIMIT_FSIZE"), reason="Run it on Linux, for prlimit")
 def test_a_full_disk_and_then_damage_never_cost_the_last_good_checkpoint(tmp_path):
     whole, run = tmp_path / "whole", tmp_path / "run"
     finish(start(whole))

@@ -52,7 +52,7 @@ def calls(folder, name="calls"):
     return [json.loads(line) for line in (folder / name).read_text().splitlines()]
 
 
-@pytest.mark.skipif(not shutil.which("shellcheck"), reason="needs shellcheck")
+@pytest.mark.skipif(not shutil.which("shellcheck"), reason="Run apt-get install shellcheck")
 def test_shellcheck_passes():
     scripts = [*ROOT.glob("launch/*.sh"), *ROOT.glob(".ci/*")]
     assert subprocess.run(["shellcheck", *scripts]).returncode == 0

@@ -19,7 +19,7 @@ from context_jax.data import boxes, catalog
 from context_jax.data.records import File, Word
 from context_jax.evaluation import damage, ocr, readable
 
-needs_ocr = pytest.mark.skipif(not ocr.is_installed(), reason="needs the ocr extra")
+needs_ocr = pytest.mark.skipif(not ocr.is_installed(), reason=ocr.INSTALL)
 BOX = [[10, 8], [30, 8], [30, 16], [10, 16]]
 
 

@@ -15,6 +15,7 @@ from support import (
     GOLDEN,
     call_main,
     golden_weights,
+    needs,
     run_command,
     scene,
     start_command,
@@ -124,6 +125,7 @@ def test_fixed_demonstrations_are_prepared_once(ideal_model, evaluate, folder):
     assert (result["images"], spy.call_count) == (5, 1)
 
 
+@pytest.mark.slow
 def test_batches_devices_and_hosts_change_no_score(evaluate, folder, tmp_path):
     want, want_lines = evaluate(folder, "--trials=2", "--dtype=float32")  # On eight devices.
     flags = TINY, f"--dataset={folder}", "--trials=2", "--dtype=float32"
@@ -226,7 +228,7 @@ def test_fid_without_its_extra_says_what_to_install(evaluate, folder, monkeypatc
 def test_fid_uses_pytorch_fids_network_with_the_users_weights(
     evaluate, folder, tmp_path, monkeypatch
 ):
-    inception = pytest.importorskip("pytorch_fid.inception")
+    inception = needs("pytorch_fid.inception", "fid")
     import torch
     from pytorch_fid.fid_score import get_activations
 

@@ -142,6 +142,7 @@ def test_text_that_a_demonstration_leaves_unlabelled_stays(tmp_path, labelled, z
     assert not difference(erased, image)[strokes[1 - labelled]].any()
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_flags_and_its_cache_changes_nothing(tmp_path, monkeypatch):
     """Without a kept trace, with one, with a damaged one, and on two devices."""
     photo, cache = ROOT / "docs" / "photos" / "book.jpg", tmp_path / "cache"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
-from support import assert_close, golden_weights, hide_query, random_params, tiny_config
+from support import assert_close, golden_weights, hide_query, needs, random_params, tiny_config
 
 from context_jax.config import ModelConfig
 from context_jax.kernels import bands
@@ -190,7 +190,7 @@ def test_drop_path_rises_linearly_over_the_blocks():
 
 @pytest.mark.parametrize("old, new", [(14, 64), (14, 4), (55, 127), (7, 1)])
 def test_resizing_matches_pytorch(old, new):
-    torch = pytest.importorskip("torch")
+    torch = needs("torch", "torch")
     table = RNG.normal(size=(old, old, 3)).astype(np.float32)
     channels_first = torch.from_numpy(table).permute(2, 0, 1)[None]
     want = torch.nn.functional.interpolate(channels_first, (new, new + 1), mode="bicubic")

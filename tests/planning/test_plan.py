@@ -39,6 +39,7 @@ def plan(capsys, topology, *flags):
     return capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_papers_job_lowers_for_its_cluster_and_fits(capsys):
     text = plan(capsys, "a100-16")
     assert "data 2 x fsdp 8" in text and "2 x 2 on each" in text and "It fits" in text

@@ -261,7 +261,8 @@ def test_damage_is_still_called_damage(name):
 
 
 def test_a_switch_shows_the_traceback():
-    script = "from context_jax import errors, files; errors.run_command(lambda: files.unused('/'))"
+    script = "from context_jax.utils import errors, files\n"
+    script += "errors.run_command(lambda: files.unused('/'))"
     for value in ("", "1"):
         environment = os.environ | {"CONTEXT_JAX_TRACEBACK": value}
         result = subprocess.run(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
-from support import assert_close
+from support import assert_close, needs
 
 from context_jax.model.small.resnet import features
 from context_jax.utils.errors import InputError
@@ -18,7 +18,7 @@ NAME = "timm/resnet18.a1_in1k"
 
 
 def test_the_features_are_those_of_transformers_resnet():
-    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    torch, transformers = needs("torch", "torch"), needs("transformers", "benchmark")
     torch.manual_seed(0)
     config = transformers.ResNetConfig(
         embedding_size=8, hidden_sizes=[8, 12, 16, 20], depths=[2] * 4, layer_type="basic"

@@ -22,6 +22,7 @@ from support import (
     golden_tensors,
     golden_weights,
     hide_query,
+    needs,
     random_params,
     run_command,
     scene,
@@ -40,7 +41,7 @@ MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    return needs("torch", "torch")
 
 
 class Stage(enum.Enum):
@@ -116,7 +117,7 @@ def test_a_converted_seggpt_runs_as_seggpt(torch, tmp_path):
 
 
 def test_transformers_seggpt_matches(torch, tmp_path):
-    transformers = pytest.importorskip("transformers")
+    transformers = needs("transformers", "benchmark")
     config = transformers.SegGptConfig(
         hidden_size=32,
         num_hidden_layers=8,
@@ -172,7 +173,7 @@ def test_each_layout_exports_as_itself(tensors):
 
 @pytest.mark.parametrize("suffix", [".pt", ".safetensors"])
 def test_export_then_import_is_exact(tmp_path, suffix):
-    torch = pytest.importorskip("torch") if suffix == ".pt" else None
+    torch = needs("torch", "torch") if suffix == ".pt" else None
     cfg = dataclasses.replace(golden_weights().config, dtype="bfloat16")
     params = random_params(cfg)
     store.save(store.Weights(cfg, params), tmp_path / "trained")
@@ -232,6 +233,7 @@ def test_without_pytorch_a_published_checkpoint_says_what_to_install(monkeypatch
         Predictor.load("contextv")
 
 
+@pytest.mark.slow
 def test_a_published_checkpoint_is_fetched_and_converted_once(torch, tmp_path, monkeypatch):
     content, requests = save_as_deepspeed(torch, tmp_path / "served.pt").read_bytes(), []
 

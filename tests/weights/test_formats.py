@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 from PIL import Image
 from support import ROOT, run_command, strokes
 from toy_runs import DEMO, logged
@@ -22,6 +23,7 @@ def test_a_format_1_checkpoint_predicts_what_it_did():
         assert np.ptp(expected) and np.abs(np.asarray(picture) - expected).max() <= 1
 
 
+@pytest.mark.slow
 def test_a_format_1_run_goes_on_from_its_weights_and_moments(quick_compiling, tmp_path):
     """The loss of the second step after resuming depends on Adam's saved moments."""
     run, recorded = (
