@@ -164,7 +164,7 @@ class ModelConfig(Section):
         self.require(self.given not in self.outputs, "given", "a label that model.outputs lacks")
         self.require(not (self.given and self.one_label), "given", "empty in a two-column baseline")
         fits = self.has_aggregation or not self.aggregation
-        self.require(fits, "aggregation", "empty in a model without the paper's aggregation")
+        self.require(fits, "aggregation", "empty unless model.network=paper, fusion=aggregation")
         self.require(
             self.pixel_scale or not self.flat_field, "flat_field", "0 without model.pixel_scale"
         )
