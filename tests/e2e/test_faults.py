@@ -104,7 +104,7 @@ def test_a_full_disk_and_then_damage_never_cost_the_last_good_checkpoint(tmp_pat
 def test_writes_that_fail_beside_the_one_that_is_explained_print_nothing():
     script = """
 import asyncio
-from context_jax.errors import InputError, run_command
+from context_jax.utils.errors import InputError, run_command
 
 def main():
     asyncio.new_event_loop().create_future().set_exception(ValueError("File too large"))
