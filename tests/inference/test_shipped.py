@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
-from support import ROOT, run_command
+from support import GOLDEN, ROOT, run_command
 
 from context_jax import Predictor
-from context_jax.config import SmallConfig, SyntheticConfig
-from context_jax.data.scenes.photo_set import PhotoSource
+from context_jax.config import SmallConfig
 from context_jax.utils import files
 from context_jax.weights import backbone
 
@@ -56,9 +55,11 @@ def test_the_weights_are_within_their_size():
 
 
 def test_the_floor_on_seeded_scenes(predictor):
-    source = PhotoSource(SyntheticConfig(backgrounds=str(BUILDING)), 256, "test")
-    scenes = [source[index] for index in range(24)]
-    images, labels, masks = map(np.array, zip(*scenes, strict=True))
+    """24 scenes over the built-in photograph, stored so that the renderer may change."""
+    images, labels, masks = (
+        np.stack(np.split(np.asarray(Image.open(GOLDEN / f"scenes_{name}")), 24))
+        for name in ("image.jpg", "erased.jpg", "mask.png")
+    )
     erased, found = map(np.array, zip(*predictor(list(images)), strict=True))
     before, after = (np.square(x - labels.astype(float)).mean() for x in (images, erased))
     assert iou(found > 0, masks > 0) > 0.6

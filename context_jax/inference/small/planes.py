@@ -9,7 +9,7 @@ from jaxtyping import Float, UInt8
 Pixels = UInt8[np.ndarray, "h w 3"]
 Plane = UInt8[np.ndarray, "h w"]  # A chance out of 255; or a mask, of 0 and 255.
 
-_LEAST_ISLAND = 64  # Pixels.
+_LEAST_ISLAND = 80  # Pixels.
 
 
 class Text(NamedTuple):
@@ -32,18 +32,16 @@ def grown(plane: Plane, reach: int) -> Plane:
 
 def without_islands(area: Plane) -> Plane:
     """A few pixels that the area encloses are often missed ink, which a fill would spread."""
-    # Its outline passes through the middles of its outermost pixels, and so holds less than it.
-    outlines, _ = cv2.findContours(~area, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-    islands = [x for x in outlines if cv2.contourArea(x) < _LEAST_ISLAND]
-    return area | cv2.drawContours(np.zeros_like(area), islands, -1, 255, cv2.FILLED)
+    _, patches, facts, _ = cv2.connectedComponentsWithStats(~area, connectivity=4)
+    is_small = facts[:, cv2.CC_STAT_AREA] < _LEAST_ISLAND
+    return area | (is_small * np.uint8(255))[np.asarray(patches, np.int32)]
 
 
 def resized(
     array: UInt8[np.ndarray, "h w *c"], size: tuple[int, ...]
 ) -> UInt8[np.ndarray, "y x *c"]:
     """To a width and a height."""
-    # Down to a half, a linear filter skips no pixel, and is many times faster.
-    is_shrunk = 2 * size[0] < array.shape[1] or 2 * size[1] < array.shape[0]
+    is_shrunk = size[0] < array.shape[1] or size[1] < array.shape[0]
     return cv2.resize(array, size, interpolation=cv2.INTER_AREA if is_shrunk else cv2.INTER_LINEAR)
 
 

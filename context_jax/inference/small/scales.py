@@ -10,7 +10,7 @@ from jaxtyping import UInt8
 
 from context_jax.inference.small.planes import Pixels, Plane, Text, above, grown, resized
 from context_jax.inference.small.programs import Chances, Programs
-from context_jax.inference.small.windows import crops
+from context_jax.inference.small.windows import Window, boxes, crops
 from context_jax.model.small.context import Context
 
 _SURVEY_PIXELS = 1_000_000  # A larger picture is first searched at this size, or at half its own.
@@ -22,6 +22,8 @@ _SCOUT_MARGIN = 8
 _SPREAD, _SCOUTED = 33, 70
 _HINT, _SHARP = 20, 230  # Chances, of the area and of a stroke.
 
+_Cut = Callable[[Plane, int, int], list[Window]]
+
 
 def look(programs: Programs, pixels: Pixels, context: Context | None) -> list[Text]:
     """From fine to coarse, in steps of two. The first is at the picture's size, and none is larger.
@@ -30,21 +32,22 @@ def look(programs: Programs, pixels: Pixels, context: Context | None) -> list[Te
     where the others leave a doubt.
     """
 
-    def find(pictures: Sequence[Pixels], wanted: Sequence[Plane]) -> list[Text]:
+    def find(pictures: Sequence[Pixels], wanted: Sequence[Plane], cut: _Cut) -> list[Text]:
         program = functools.partial(programs.find, context=context)
-        levels = _look_where(program, 2, pictures, wanted, programs.side, _MARGIN)
+        levels = _look_where(program, 2, pictures, wanted, cut, programs.side, _MARGIN)
         return list(map(Text._make, levels))
 
     size, count = pixels.shape[1::-1], math.prod(pixels.shape[:2])
     zoom = min(max(math.sqrt(_SURVEY_PIXELS / count), 0.5), 1)
     survey = pyramid(_zoomed(pixels, zoom))
     everywhere = [np.ones(x.shape[:2], np.uint8) for x in survey]
-    hints = _look_where(programs.scout, 1, survey, everywhere, programs.side, _SCOUT_MARGIN)
-    levels = find(survey, [above(cv2.blur(x[0], (_SPREAD,) * 2), _SCOUTED) for x in hints])
+    hints = _look_where(programs.scout, 1, survey, everywhere, boxes, programs.side, _SCOUT_MARGIN)
+    levels = find(survey, [above(cv2.blur(x[0], (_SPREAD,) * 2), _SCOUTED) for x in hints], crops)
 
     while (zoom := 2 * zoom) <= 1 or (zoom <= _MOST_ZOOM and zoom**2 * count <= _MOST_ENLARGED):
         closer, unsure = _zoomed(pixels, zoom), _unsure(*levels[:2])
-        (found,) = find([closer], [resized(unsure, closer.shape[1::-1])])
+        # Doubts are slivers of words, and what lies between them gains from the closer look too.
+        (found,) = find([closer], [resized(unsure, closer.shape[1::-1])], boxes)
         levels.insert(0, found.resized(size))
     return levels
 
@@ -64,7 +67,7 @@ def _unsure(finest: Text, coarser: Text) -> Plane:
 
 def _zoomed(pixels: Pixels, zoom: float) -> Pixels:
     size = [math.ceil(zoom * extent) for extent in pixels.shape[1::-1]]
-    return cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC if zoom > 1 else cv2.INTER_LINEAR)
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC if zoom > 1 else cv2.INTER_AREA)
 
 
 def _look_where(
@@ -72,6 +75,7 @@ def _look_where(
     channels: int,
     pictures: Sequence[Pixels],
     wanted: Sequence[Plane],
+    cut: _Cut,
     side: int,
     margin: int,
 ) -> list[UInt8[np.ndarray, "channels h w"]]:
@@ -81,7 +85,7 @@ def _look_where(
         [cv2.copyMakeBorder(x, *(_BORDER,) * 4, kind) for x in arrays]
         for arrays, kind in ((pictures, cv2.BORDER_REPLICATE), (wanted, cv2.BORDER_CONSTANT))
     )
-    windows = [(i, x) for i, plane in enumerate(wanted) for x in crops(plane, side, margin)]
+    windows = [(i, x) for i, plane in enumerate(wanted) for x in cut(plane, side, margin)]
     answers = program([pictures[i][window.seen] for i, window in windows])
     levels = [np.zeros((channels, *plane.shape), np.uint8) for plane in wanted]
     for (i, window), answer in zip(windows, answers, strict=True):

@@ -55,13 +55,18 @@ def cover(wanted: Shaped[np.ndarray, "h w"], side: int, margin: int) -> list[Win
     ]
 
 
+def boxes(wanted: UInt8[np.ndarray, "h w"], side: int, margin: int) -> list[Window]:
+    """Like `cover`, but no squares: each is cut close around all its wanted pixels."""
+    return [window.tightened(wanted, margin) for window in cover(wanted, side, margin)]
+
+
 def crops(wanted: UInt8[np.ndarray, "h w"], side: int, margin: int) -> list[Window]:
-    """Like `cover`, but no squares: each is cut close around a group of wanted pixels."""
+    """Like `boxes`, but each group of wanted pixels has its own."""
     whole = slice(0, wanted.shape[0]), slice(0, wanted.shape[1])
     return [
-        window.tightened(wanted[group], margin).moved(group[0].start, group[1].start)
+        window.moved(group[0].start, group[1].start)
         for group in _groups(wanted, whole, margin)
-        for window in cover(wanted[group], side, margin)
+        for window in boxes(wanted[group], side, margin)
     ]
 
 
@@ -73,9 +78,9 @@ def _groups(wanted: UInt8[np.ndarray, "h w"], box: Slices, margin: int) -> Itera
         groups = np.split(places, np.flatnonzero(np.diff(places) > 2 * margin) + 1)
         ends = [(int(x[0]) - margin, int(x[-1]) + 1 + margin) for x in groups if len(x)]
         runs.append([slice(max(start, span.start), min(stop, span.stop)) for start, stop in ends])
-    boxes = list(itertools.product(runs[0], runs[1]))
-    for each in boxes:
-        yield from [each] if len(boxes) == 1 else _groups(wanted, each, margin)
+    parts = list(itertools.product(runs[0], runs[1]))
+    for each in parts:
+        yield from [each] if len(parts) == 1 else _groups(wanted, each, margin)
 
 
 def _spans(wanted: Shaped[np.ndarray, " n"], side: int, margin: int) -> Iterator[Slices]:
