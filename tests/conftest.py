@@ -77,7 +77,7 @@ def ideal_model(monkeypatch):
 
     Everything around the network stays real. Gives the list of the batches of grids that it saw.
     """
-    from context_jax.inference import runner
+    from context_jax.inference import channels, runner
 
     seen = []
 
@@ -90,6 +90,7 @@ def ideal_model(monkeypatch):
         return {label: outputs[label] for label in cfg.outputs}
 
     monkeypatch.setattr(runner, "predict_panels", predict)
+    monkeypatch.setattr(channels, "_BEHIND_CUT_OUT", "grey")  # This rule takes white for text.
     return seen
 
 

@@ -86,7 +86,7 @@ def used_levels(values: Integer[np.ndarray, "*shape"]) -> Range:
     levels = np.unique(values).astype(int)
     # Hot pixels, and a value that stands for no data, lie far from the other levels in use.
     first, last = np.quantile(levels, (0.1, 0.9))
-    usual = levels[abs(levels - (first + last) / 2) <= 2 * (last - first)]
+    usual = levels[abs(levels - (first + last) / 2) <= 8 * (last - first)]
     spare = np.ptp(usual) // 4  # So that letters of such a value stand out from any ground.
     low, high = int(max(usual[0] - spare, levels[0])), int(min(usual[-1] + spare, levels[-1]))
     white = 2 ** max(high.bit_length(), 8) - 1

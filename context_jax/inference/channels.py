@@ -22,6 +22,7 @@ Area = Bool[np.ndarray, "h w"]
 Channel = Integer[np.ndarray, "h w"]
 
 _UNCOVERED = 0  # Beside the channels' views, that of the colours without their alpha.
+_BEHIND_CUT_OUT = "white"
 _REACH = 3  # How far from a hole's edge its smooth fill looks, in pixels.
 _UNSEEN = 3  # A difference of colour, in levels out of 255.
 
@@ -172,7 +173,8 @@ def _other_views(image: Image.Image) -> dict[int, Image.Image]:
         stretched = low, max(high, low + samples.limits[1] // 16)
         levels = stretched if index == samples.alpha else used_levels(channel)
         views[index] = modes.to_rgb(samples.shown(image.info)).point(lambda level: level // 2)
-        views[index].paste("white", mask=Image.fromarray(~rescale(channel, levels, BYTE, np.uint8)))
+        clear = Image.fromarray(~rescale(channel, levels, BYTE, np.uint8))
+        views[index].paste(_BEHIND_CUT_OUT, mask=clear)
     return views
 
 

@@ -201,7 +201,7 @@ def test_fine_tuning_on_pairs_keeps_the_mask_output(tmp_path, network):
 
 def test_fine_tuning_the_small_network_on_masks_keeps_its_fill(tmp_path):
     write_folder(tmp_path / "masks", names=MASKS)
-    cfg = small_config("--config.data.train=masks")
+    cfg = small_config("--config.data.train=masks", "--config.batch_size=8")
     with contextlib.ExitStack() as stack:
         cfg = trainer._prepare(cfg, absolute("run"), stack)[0].cfg
     assert cfg.model.outputs == ("erased", "mask") and not cfg.loss.erased_weight
