@@ -111,6 +111,18 @@ def test_a_photograph_without_text_is_left_alone(predictor):
     assert mask.getbbox() is None and not difference(erased, Image.open(BUILDING)).any()
 
 
+RAGGED = pytest.mark.xfail(reason="The weights take 1 to 2% of it for letters.", strict=True)
+
+
+@pytest.mark.parametrize("share", [0.2, *(pytest.param(x, marks=RAGGED) for x in (0.4, 0.6))])
+def test_a_cut_out_without_text_is_left_alone(predictor, share):
+    picture = Image.open(BUILDING).resize((256, 192))
+    grey = ndimage.gaussian_filter(np.asarray(picture.convert("L")), 1.5)
+    alpha = ndimage.gaussian_filter((grey < np.quantile(grey, share)) * np.uint8(255), 1)
+    cut_out = np.dstack([picture, alpha])
+    np.testing.assert_array_equal(predictor(cut_out).erased, cut_out)
+
+
 @pytest.mark.parametrize("size", [(1, 1), (1, 3), (700, 1), (2, 900)])
 def test_a_picture_too_thin_for_text_comes_back_as_it_was(predictor, size):
     erased, mask = predictor(image := sky(*size))
