@@ -25,7 +25,7 @@ def get_config() -> ConfigDict:
     config.data.augment.update(max_zoom=1.0, jitter=0.0)  # Each scene is new, and varied already.
 
     config.batch_size = 64
-    config.mesh.device_batch = 64  # On a CPU, convolutions are slow inside an accumulation.
+    config.mesh.device_batch = 64
     config.schedule.update(steps=30_000, warmup_epochs=2e-4)
     config.optimizer.update(kind="muon", learning_rate=1.5e-3, beta2=0.98, weight_decay=0.1)
     config.optimizer.clip_norm = 1.0

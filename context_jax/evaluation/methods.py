@@ -83,10 +83,9 @@ class PredictionFolder:
             raise InputError(f"{folder} lacks {len(missing)} predictions:{listing(missing)}")
         # Judged for the whole folder, or a method's worst failures would be turned into successes.
         masks = list(files.get("mask", {}).values())
-        sample = masks[:: max(len(masks) // _SAMPLE, 1)]
-        self._peak = peak = max((float(chances(_open_mask(x)).max()) for x in sample), default=0)
-        decoded = (decode_chances(_open_mask(path), peak) for path in sample)
-        votes = [looks_inverted(np.asarray(mask) > 0) for mask in decoded]
+        sample = [_open_mask(path) for path in masks[:: max(len(masks) // _SAMPLE, 1)]]
+        self._peak = max((float(chances(mask).max()) for mask in sample), default=0)
+        votes = [looks_inverted(np.asarray(decode_chances(x, self._peak)) > 0) for x in sample]
         self._is_inverted = sum(votes) > len(votes) / 2
         if self._is_inverted:
             logging.getLogger(__name__).info("The masks in %s have black text on white.", folder)
