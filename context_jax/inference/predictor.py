@@ -45,7 +45,7 @@ class Predictor:
     ) -> None:
         """`weights` are already on the devices of `mesh`. Most callers want `load`."""
         self.config, self.options, self._memory_remedy = weights.config, cfg, memory_remedy
-        self.size = cfg.panel_size(weights.config)
+        self.weights, self.size = weights, cfg.panel_size(weights.config)
         self.demonstrations, self._panels = demonstrations, self._as_panels(demonstrations)
         self._erase = (
             SmallEraser(weights, mesh, cfg)

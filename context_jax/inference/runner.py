@@ -48,7 +48,7 @@ class Runner:
 
         def compose(batch: list[Prompt]) -> tuple[int, dict[Columns, tuple]]:
             padded = batch + batch[-1:] * (self.batch_size - len(batch))
-            return len(batch), {columns: _grids(cfg, padded, columns) for columns in passes}
+            return len(batch), {columns: compose_grids(cfg, padded, columns) for columns in passes}
 
         def pixels(batch: list[Prompt]) -> int:
             return len(batch) * len(batch[0].demonstrations) * batch[0].query.image.width ** 2 * 2
@@ -94,7 +94,7 @@ def _collect(count: int, outputs: dict[Label, Array]) -> Iterator[Panels]:
     return ({label: panels[i] for label, panels in on_host.items()} for i in range(count))
 
 
-def _grids(
+def compose_grids(
     cfg: ModelConfig, prompts: Sequence[Prompt], columns: Columns
 ) -> tuple[UInt8[np.ndarray, "b shots h w 3"], Bool[np.ndarray, "b shots labels rows cols"]]:
     side = prompts[0].query.image.width // cfg.patch

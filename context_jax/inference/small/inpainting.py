@@ -8,7 +8,7 @@ from context_jax.inference.small.planes import Pixels, Plane, above, blend, grow
 from context_jax.inference.small.programs import Programs
 from context_jax.inference.small.windows import cover
 
-_SIDE, _MARGIN = 192, 24
+SIDE, _MARGIN = 192, 24
 # The network paints only so far into a hole. Around this depth, a fill at half the size takes over.
 _DEPTH = 16
 
@@ -18,9 +18,7 @@ def inpaint(programs: Programs, pixels: Pixels, hole: Plane, wanted: Plane) -> P
     filled = cv2.copyTo(pixels, ~hole)
     depth = cv2.blur(~grown(~hole, _DEPTH), (_DEPTH + 1,) * 2) & wanted
     is_deep = depth.any() and max(hole.shape) > _DEPTH
-    windows = cover(
-        hole & wanted & ~above(depth, 254) if is_deep else hole & wanted, _SIDE, _MARGIN
-    )
+    windows = cover(hole & wanted & ~above(depth, 254) if is_deep else hole & wanted, SIDE, _MARGIN)
     answers = programs.fill((window.cut(pixels), window.cut(hole)) for window in windows)
     for window, answer in zip(windows, answers, strict=True):
         filled[window.owned] = window.own(answer)
