@@ -127,8 +127,8 @@ def differs(
 
 
 def dilate(
-    text: Bool[np.ndarray, "h w"], margin: int, seen_at: tuple[int, int]
-) -> Bool[np.ndarray, "h w"]:
+    text: Shaped[np.ndarray, "h w"], margin: int, seen_at: tuple[int, int]
+) -> Shaped[np.ndarray, "h w"]:
     """Adds a margin that is measured at the width and height at which the model saw the image."""
     reach = np.ceil(margin * np.divide(text.shape, seen_at[::-1])).astype(int)
     return scipy.ndimage.maximum_filter(text, 2 * reach + 1)

@@ -52,7 +52,7 @@ def with_alpha(image: Image.Image, mode: str = "RGB") -> Image.Image:
 
 
 def paste_rgb(image: Image.Image, fill: Image.Image, area: Image.Image) -> Image.Image:
-    """A copy of an opaque 8-bit `image`, in its own mode, with `fill` inside the 1-bit `area`."""
+    """A copy of an opaque 8-bit `image`, in its own mode, with `fill` where `area` is white."""
     result = bare_copy(image)
     if box := area.getbbox():
         result.paste(from_rgb(fill.crop(box), image), box, area.crop(box))

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from context_jax.data.masks import decode_region
 from context_jax.imaging import images, modes, samples
 from context_jax.imaging.photo import Photo
 from context_jax.utils.errors import InputError
@@ -30,29 +29,13 @@ def is_many(item: Any) -> bool:
 
 
 def to_upright(item: ImageLike) -> Image.Image:
-    image = _to_image(item)
+    image = to_image(item)
     images.check_size(image, "The image")
     modes.check_mode(image, "The image", signed=True)
     return image
 
 
-def to_region(item: ImageLike, image: Image.Image) -> Image.Image:
-    """A 1-bit image, from a mask in any of the forms that training reads."""
-    region, size = _to_image(item), image.size
-    name = item if isinstance(item, str | os.PathLike) else "given"
-    if region.size != size:
-        raise InputError(
-            f"The region {name} is {region.width}x{region.height} but its image, upright, is "
-            f"{size[0]}x{size[1]}."
-        )
-    shown = modes.to_rgb(image) if region.has_transparency_data else None
-    allowed = decode_region(region, shown).convert("1")
-    if not allowed.getbbox():
-        raise InputError(f"The region {name} is empty. Paint it white where text may be erased.")
-    return allowed
-
-
-def _to_image(item: ImageLike) -> Image.Image:
+def to_image(item: ImageLike) -> Image.Image:
     if isinstance(item, str | os.PathLike):
         return Photo.read(Path(item).expanduser()).upright
     if isinstance(item, Image.Image):

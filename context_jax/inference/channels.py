@@ -38,13 +38,13 @@ def erase(
                 waiting.append(None)
                 yield query
                 continue
-            views = _other_views(query.image)
+            views = _other_views(query.image) if query.mask is None else {}
             waiting.append((query, list(views)))
             yield from (query._replace(image=x) for x in (shown(query.image), *views.values()))
 
     def join(first: Erasure) -> Prediction:
         if not (layered := waiting.popleft()):
-            return Prediction(first.erased, first.mask)
+            return Prediction(*first)
         query, channels = layered
         others = {channel: next(erasures) for channel in channels}
         uncovered = others.pop(_UNCOVERED, None)
@@ -56,9 +56,15 @@ def erase(
             x.area and x.area.getbbox() for x in (first, uncovered, *others.values())
         ):
             # No text, even under the alpha, where a cut-out may keep its background.
-            return Prediction(_unchanged(query.image), mask)
-        found = {channel: np.asarray(x.area) for channel, x in others.items()}
-        return Prediction(paste(query.image, first.erased, first.area, found, query.region), mask)
+            return Prediction(_unchanged(query.image), mask, first.area)
+        found = {channel: np.asarray(x.area) > 0 for channel, x in others.items()}
+        area = np.logical_or.reduce([np.asarray(first.area) > 0, *found.values()])
+        allowed = area if query.mask is not None else query.allowed() | area
+        erased = paste(query.image, first.erased, first.area, found, allowed > 0)
+        if uncovered:
+            samples = Samples.of(query.image)
+            area |= (np.asarray(uncovered.area) > 0) & (samples.values[..., samples.alpha] == 0)
+        return Prediction(erased, mask, Image.fromarray(area).convert("L"))
 
     erasures = eraser(split())
     return map(join, erasures)
@@ -80,15 +86,16 @@ def paste(
     fill: Image.Image,
     area: Image.Image,
     found: dict[int, Area] | None = None,
-    region: Image.Image | None = None,
+    allowed: Area | bool = True,
 ) -> Image.Image:
-    """A copy of `image` with the RGB `fill` in the 1-bit `area`, which leaves every channel.
+    """A copy of `image` with the RGB `fill` in `area`, which leaves every channel.
 
-    `found` is where channels past the colours have text of their own.
+    `found` is where channels past the colours have text of their own. Colours under an alpha
+    of 0 are evened out where that is `allowed`.
     """
     if _is_plain(image):
         return modes.paste_rgb(image, fill, area)
-    before, inside = Samples.of(image), np.asarray(area)
+    before, inside = Samples.of(image), np.asarray(area) > 0
     after = dataclasses.replace(before, values=before.values.copy())
     if inside.any():
         after.colors[inside] = _in_own_colors(before, image, fill, inside)
@@ -104,9 +111,10 @@ def paste(
 
     hidden = np.zeros_like(inside)
     if before.alpha is not None:
-        hidden = (after.values[..., before.alpha] == 0) & np.asarray(region or True)
+        hidden = (is_clear := after.values[..., before.alpha] == 0) & allowed
     if hidden.any():  # No one would see what a model missed there, so nothing is left to miss.
-        after.colors[hidden] = np.median(before.colors[hidden], axis=0)
+        around = is_clear & ~inside
+        after.colors[hidden] = np.median(after.colors[around if around.any() else hidden], axis=0)
 
     if KEY in image.info:
         return after.picture(image.info)

@@ -28,6 +28,8 @@ class _Seen(NamedTuple):
 
 
 class PanelEraser:
+    filler = None
+
     def __init__(self, weights: Weights, mesh: Mesh, cfg: PredictConfig, shots: int) -> None:
         self.config, self.options = weights.config, cfg
         tokens = 2 * (cfg.panel_size(self.config) // self.config.patch) ** 2 * shots
@@ -86,16 +88,16 @@ class PanelEraser:
         else:  # Compared as the model saw it, where the detail that it never saw cannot differ.
             changed = images.differs(np.asarray(seen.canvas.image), outputs["erased"])
             text = np.asarray(Image.fromarray(changed).resize(image.size, Image.Resampling.NEAREST))
-        allowed = True if query.region is None else np.asarray(query.region)
-        text = text & allowed
+        strokes = text * np.uint8(255)
+        strokes &= (allowed := query.allowed(strokes, self.options.dilation))
         if "erased" in outputs:
-            grown = images.dilate(text, self.options.dilation, query.tiling.canvas)
+            grown = images.dilate(strokes, self.options.dilation, query.tiling.canvas)
             area = Image.fromarray(grown & allowed)
             fill = _to_image(outputs["erased"])
             fill = seen.field.undo(fill) if seen.field else fill
             fill = fill.resize(image.size, Image.Resampling.BILINEAR)
             erased = modes.paste_rgb(image, fill, area)
-        return Erasure(erased, _to_mask(text) if "mask" in outputs else None, area)
+        return Erasure(erased, Image.fromarray(strokes) if "mask" in outputs else None, area)
 
 
 def _to_image(colors: Float[np.ndarray, "h w 3"]) -> Image.Image:

@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
+import functools
+import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
 from typing import Any, Literal, Self, overload
 
 import jax
@@ -14,13 +16,14 @@ from PIL import Image
 from context_jax.config import LabelFormat
 from context_jax.config.options import DEFAULT_CHECKPOINT, PredictConfig
 from context_jax.imaging.images import Triplet
-from context_jax.inference import arguments, channels
+from context_jax.inference import areas, arguments, channels
 from context_jax.inference import demonstrations as demos
 from context_jax.inference.arguments import FileOrImage, ImageLike
 from context_jax.inference.paneled import PanelEraser
 from context_jax.inference.query import Prediction, Query
 from context_jax.inference.runner import place_on_devices
 from context_jax.inference.small.eraser import SmallEraser
+from context_jax.inference.small.filler import Filler
 from context_jax.inference.tiling import Tiling
 from context_jax.parallel import sharding
 from context_jax.utils.errors import InputError
@@ -29,7 +32,7 @@ from context_jax.utils.threads import with_results
 from context_jax.weights import Weights
 from context_jax.weights.loading import load_weights
 
-Region = ImageLike | None
+Area = areas.AreaLike | None
 
 
 class Predictor:
@@ -45,9 +48,9 @@ class Predictor:
     ) -> None:
         """`weights` are already on the devices of `mesh`. Most callers want `load`."""
         self.config, self.options, self._memory_remedy = weights.config, cfg, memory_remedy
-        self.weights, self.size = weights, cfg.panel_size(weights.config)
+        self.weights, self.size, self._mesh = weights, cfg.panel_size(weights.config), mesh
         self.demonstrations, self._panels = demonstrations, self._as_panels(demonstrations)
-        self._erase = (
+        self._erase: SmallEraser | PanelEraser = (
             SmallEraser(weights, mesh, cfg)
             if self.config.network == "small"
             else PanelEraser(weights, mesh, cfg, shots=max(len(demonstrations), 1))
@@ -117,77 +120,123 @@ class Predictor:
 
     # A path and an array are iterable too, so the order matters.
     @overload
-    def __call__(self, image: FileOrImage, region: Region = None) -> Prediction: ...  # type: ignore[overload-overlap]
+    def __call__(  # type: ignore[overload-overlap]
+        self, image: FileOrImage, region: Area = None, *, mask: Area = None, keep: Area = None
+    ) -> Prediction: ...
     @overload
-    def __call__(self, image: np.ndarray, region: Region = None) -> Prediction[np.ndarray]: ...  # type: ignore[overload-overlap]
+    def __call__(  # type: ignore[overload-overlap]
+        self, image: np.ndarray, region: Area = None, *, mask: Area = None, keep: Area = None
+    ) -> Prediction[np.ndarray]: ...
     @overload
     def __call__(
-        self, image: Collection[FileOrImage], region: Region = None
+        self,
+        image: Collection[FileOrImage],
+        region: Area = None,
+        *,
+        mask: Area = None,
+        keep: Area = None,
     ) -> list[Prediction]: ...
     @overload
     def __call__(
-        self, image: Collection[np.ndarray], region: Region = None
+        self,
+        image: Collection[np.ndarray],
+        region: Area = None,
+        *,
+        mask: Area = None,
+        keep: Area = None,
     ) -> list[Prediction[np.ndarray]]: ...
     @overload
     def __call__(
-        self, image: Iterator[FileOrImage], region: Region = None
+        self,
+        image: Iterator[FileOrImage],
+        region: Area = None,
+        *,
+        mask: Area = None,
+        keep: Area = None,
     ) -> Iterator[Prediction]: ...
     @overload
     def __call__(
-        self, image: Iterator[np.ndarray], region: Region = None
+        self,
+        image: Iterator[np.ndarray],
+        region: Area = None,
+        *,
+        mask: Area = None,
+        keep: Area = None,
     ) -> Iterator[Prediction[np.ndarray]]: ...
-    def __call__(self, image: ImageLike | Iterable[ImageLike], region: Region = None) -> Any:
+    def __call__(
+        self,
+        image: ImageLike | Iterable[ImageLike],
+        region: Area = None,
+        *,
+        mask: Area = None,
+        keep: Area = None,
+    ) -> Any:
         """One image gives a `Prediction`, a list a list of them, and an iterator an iterator.
 
-        An image is a path, a PIL image or an array. `region` is a mask of the same size, white
-        where erasing is allowed.
+        An image is a path, a PIL image or an array. Each of the others is such an image, white in
+        its area, or a list of boxes (left, top, right, bottom).
+
+        Args:
+            region: Erase only here.
+            mask: Erase exactly this, and look for no text.
+            keep: Change nothing here.
         """
+        ask = functools.partial(self.query, region=region, mask=mask, keep=keep)
         if not arguments.is_many(image):
-            return next(self._predict([image], region))
-        predictions = self._predict(image, region)
+            return next(self._predict([image], ask))
+        predictions = self._predict(image, ask)
         return list(predictions) if isinstance(image, Sized) else predictions
 
     def query(
         self,
         upright: Image.Image,
-        region: ImageLike | None = None,
+        region: Area = None,
         demonstrations: Sequence[Triplet] = (),
         given: Image.Image | None = None,
+        *,
+        mask: Area = None,
+        keep: Area = None,
     ) -> Query:
         """Checks one image for `run`. `demonstrations` replace the predictor's own."""
-        if self.config.given and given is None:
+        if self.config.given and given is None and mask is None:
             raise InputError(f"A pilot model needs each image's {self.config.given} label.")
         return Query(
             upright,
             Tiling.choose(upright.size, self.config, self.size, self.options.tile),
             self._as_panels(demonstrations) or self._panels,
-            None if region is None else arguments.to_region(region, upright),
             given,
+            *areas.to_planes(upright, region, keep, mask),
         )
 
     def run(self, queries: Iterable[Query]) -> Iterator[Prediction]:
         with sharding.explain_out_of_memory(self._memory_remedy):
-            yield from channels.erase(self._erase, queries)
+            for has_mask, alike in itertools.groupby(queries, lambda x: x.mask is not None):
+                yield from channels.erase(self._filler if has_mask else self._erase, alike)
+
+    @functools.cached_property
+    def _filler(self) -> Filler:
+        return self._erase.filler or Filler.shipped(self._mesh, self.config.dtype)
 
     def _as_panels(self, demonstrations: Sequence[Triplet]) -> list[Triplet]:
         return [demos.as_panels(triplet, self.config, self.size) for triplet in demonstrations]
 
-    def _predict(self, items: Any, region: Region) -> Iterator[Prediction[Any]]:
+    def _predict(
+        self, items: Any, ask: Callable[[Image.Image], Query]
+    ) -> Iterator[Prediction[Any]]:
         failures: list[InputError] = []
 
         def queries(items: Iterator[Any]) -> Iterator[Query]:
             try:
-                yield from (self.query(arguments.to_upright(item), region) for item in items)
+                yield from (ask(arguments.to_upright(item)) for item in items)
             except InputError as error:  # Raised once the images before it have been given back.
                 failures.append(error)
 
-        for item, (erased, mask) in with_results(lambda xs: self.run(queries(xs)), items):
+        for item, result in with_results(lambda xs: self.run(queries(xs)), items):
             if arguments.is_array(item):
-                pixels = (
-                    None if erased is None else np.array(erased, item.dtype).reshape(item.shape)
-                )
-                yield Prediction(pixels, None if mask is None else np.array(mask))
+                erased = result.erased and np.array(result.erased, item.dtype).reshape(item.shape)
+                mask, area = (x and np.array(x) for x in (result.mask, result.area))
+                yield Prediction(erased, mask, area)
             else:
-                yield Prediction(erased, mask)
+                yield result
         if failures:
             raise failures[0]

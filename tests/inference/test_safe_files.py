@@ -13,7 +13,7 @@ from support import GOLDEN, call_main, encode, golden_weights, scene, write_fold
 
 from context_jax import InputError
 from context_jax.data.masks import decode_region
-from context_jax.inference.arguments import to_region
+from context_jax.inference.areas import to_planes
 from context_jax.inference.ledger import Ledger
 from context_jax.utils import files
 from context_jax.weights import store
@@ -143,7 +143,7 @@ def test_a_hole_in_a_copy_of_any_picture_is_its_region(pixels, rows):
     hole = np.zeros((64, 64), bool)
     hole[rows] = True
     copy = np.dstack([pixels, ~hole * np.uint8(255)])
-    np.testing.assert_array_equal(to_region(copy, Image.fromarray(pixels)), hole)
+    np.testing.assert_array_equal(to_planes(Image.fromarray(pixels), copy, None, None)[0] > 0, hole)
 
 
 def score(tmp_path, redraw, format="PNG"):

@@ -143,6 +143,19 @@ def test_a_region_limits_what_goes(predictor):
     assert iou(np.asarray(mask) > 0, upper) > 0.6 and not difference(erased, image)[128:].any()
 
 
+@pytest.mark.parametrize("region", [None, [(0, 0, 384, 128)]])
+def test_the_area_as_a_mask_gives_the_same_picture(predictor, region):
+    image, _, _ = two_styles("Main Street", "Open today")
+    first = predictor(image, region)
+    assert first.area.getbbox() and predictor(image, mask=first.area).erased == first.erased
+
+
+def test_a_region_of_the_strokes_alone_leaves_no_rim(predictor):
+    image, _ = write(ground := sky(256, 192), "Sale", 72, fill="black")
+    erased, _ = predictor(image, region=np.asarray(image).max(axis=-1) < 20)
+    assert difference(erased, ground).max() < 20
+
+
 @pytest.mark.parametrize("labelled, zoom", [(0, 1), (1, 1), (0, 6)])
 def test_text_that_a_demonstration_leaves_unlabelled_stays(tmp_path, labelled, zoom):
     shown, *labels = two_styles("Summer sale", "Book store")

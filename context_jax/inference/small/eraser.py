@@ -8,11 +8,10 @@ from PIL import Image
 
 from context_jax.config.options import PredictConfig
 from context_jax.imaging import modes
-from context_jax.imaging.images import TEXT, Triplet
+from context_jax.imaging.images import Triplet
 from context_jax.inference.query import Erasure, Query
 from context_jax.inference.small import scales, steering
-from context_jax.inference.small.grain import add_grain
-from context_jax.inference.small.inpainting import inpaint
+from context_jax.inference.small.filler import Filler
 from context_jax.inference.small.planes import Pixels, Text, above, grown, resized, without_islands
 from context_jax.inference.small.programs import Programs
 from context_jax.inference.small.verdict import decide
@@ -29,6 +28,7 @@ class SmallEraser:
         self.config, self.options = weights.config, cfg
         batch = cfg.batch_size or (1 if sharding.platform(mesh) == "cpu" else _ACCELERATOR_BATCH)
         self._programs = Programs(weights, mesh, cfg.panel_size(weights.config), batch * mesh.size)
+        self.filler = Filler(self._programs) if "erased" in self.config.outputs else None
         self._last_read: tuple[Sequence[Triplet], Context | None] = (), None
 
     def __call__(self, queries: Iterable[Query]) -> Iterator[Erasure]:
@@ -50,16 +50,12 @@ class SmallEraser:
         if self.options.double:
             solved = Triplet(rgb, mask=Image.fromarray(strokes))
             strokes, area = self._find(query, pixels, steering.read(self._programs, [solved]))
-        allowed = TEXT if query.region is None else np.asarray(query.region.convert("L"))
-        erased = painted = None
-        if "erased" in outputs:
-            # Text outside the region is hidden from the fill too, or its ink would be drawn in.
-            fill = inpaint(self._programs, pixels, area, wanted := area & allowed)
-            add_grain(fill, area, wanted)
-            painted = Image.fromarray(wanted > 0)
-            erased = modes.paste_rgb(query.image, Image.fromarray(fill), painted)
+        allowed = query.allowed(strokes, self.options.dilation)
         mask = Image.fromarray(strokes & allowed) if "mask" in outputs else None
-        return Erasure(erased, mask, painted)
+        if not self.filler:
+            return Erasure(None, mask, None)
+        wanted = area & allowed
+        return Erasure(self.filler.erased(query.image, area, wanted), mask, Image.fromarray(wanted))
 
     def _find(self, query: Query, pixels: Pixels, context: Context | None) -> Text:
         canvas, size = query.tiling.canvas, query.image.size

@@ -37,6 +37,14 @@ def without_islands(area: Plane) -> Plane:
     return area | (is_small * np.uint8(255))[np.asarray(patches, np.int32)]
 
 
+def patches_of(plane: Plane, touching: Plane) -> Plane:
+    """The connected parts of `plane` that have a pixel in `touching`."""
+    count, labels = cv2.connectedComponents(plane)
+    patches, levels = np.asarray(labels, np.int32), np.zeros(count, np.uint8)
+    levels[patches[(plane & touching) > 0]] = 255
+    return levels.take(patches)
+
+
 def resized(
     array: UInt8[np.ndarray, "h w *c"], size: tuple[int, ...]
 ) -> UInt8[np.ndarray, "y x *c"]:

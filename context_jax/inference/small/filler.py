@@ -1,0 +1,71 @@
+"""Paints over an area with the small network's fill, whoever chose that area."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+import cv2
+import numpy as np
+from jax.sharding import Mesh
+from PIL import Image
+
+from context_jax.config.options import PredictConfig, Shipped
+from context_jax.imaging import modes
+from context_jax.inference.query import Erasure, Query
+from context_jax.inference.runner import place_on_devices
+from context_jax.inference.small.grain import add_grain
+from context_jax.inference.small.inpainting import inpaint
+from context_jax.inference.small.planes import Plane, patches_of
+from context_jax.inference.small.programs import Programs
+from context_jax.utils.threads import in_threads
+from context_jax.weights import Weights
+from context_jax.weights.loading import load_weights
+
+_AROUND = 128  # Pixels around a hole that its fill and its grain draw on. A deep one needs more.
+
+
+@dataclasses.dataclass(frozen=True)
+class Filler:
+    programs: Programs
+
+    @classmethod
+    def shipped(cls, mesh: Mesh, dtype: str) -> Self:
+        """For models without a fill: the paper's network cannot paint what it has not seen."""
+        model, params = load_weights(Shipped.SMALL)
+        small = dataclasses.replace(model.small, backbone="")  # Which only the finder reads.
+        model = dataclasses.replace(model, small=small, dtype=dtype)  # type: ignore[arg-type]
+        weights = Weights(model, {"fill": params["fill"]})
+        side = PredictConfig().panel_size(model)
+        return cls(Programs(place_on_devices(weights, mesh), mesh, side, mesh.size))
+
+    def __call__(self, queries: Iterable[Query]) -> Iterator[Erasure]:
+        """For queries that have a mask."""
+
+        def erase(query: Query) -> Erasure:
+            assert query.mask is not None
+            area = Image.fromarray(wanted := query.mask & query.allowed())
+            return Erasure(self.erased(query.image, query.mask, wanted), area, area)
+
+        return in_threads(erase, queries, pixels=lambda query: query.pixels)
+
+    def erased(self, image: Image.Image, hole: Plane, wanted: Plane) -> Image.Image:
+        """A copy that is painted where `wanted`, which is all or a part of `hole`.
+
+        The rest of a word that is erased in part is hidden too, or its ink would be drawn in.
+        """
+        result = modes.bare_copy(image)
+        if not wanted.any():
+            return result
+        if not np.array_equal(hole, wanted):
+            hole = wanted if hole.all() else patches_of(hole, wanted)
+        x, y, width, height = cv2.boundingRect(hole)
+        reach = _AROUND + min(width, height) // 2
+        left, top = max(x - reach, 0), max(y - reach, 0)
+        right, bottom = min(x + width + reach, image.width), min(y + height + reach, image.height)
+        hole, wanted = (plane[top:bottom, left:right] for plane in (hole, wanted))
+        pixels = np.asarray(modes.to_rgb(part := image.crop((left, top, right, bottom))))
+        fill = inpaint(self.programs, pixels, hole, wanted)
+        add_grain(fill, hole, wanted)
+        part = modes.paste_rgb(part, Image.fromarray(fill), Image.fromarray(wanted))
+        result.paste(part, (left, top))
+        return result

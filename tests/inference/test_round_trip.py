@@ -1,0 +1,164 @@
+"""Areas to erase, to keep and to search. The fill is the shipped one, which needs no backbone."""
+
+import io
+import json
+import pickle
+import re
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFilter
+from scipy import ndimage
+from stand_in import TINY
+from support import encode, scene
+
+from context_jax import InputError, Predictor
+from context_jax.inference import runner
+from context_jax.inference.areas import to_planes
+
+pytestmark = pytest.mark.usefixtures("one_device")
+
+PIXELS, TEXT = scene()
+
+
+def box(left, top, right, bottom, size=64):
+    y, x = np.indices((size, size))
+    return (left <= x) & (x < right) & (top <= y) & (y < bottom)
+
+
+@pytest.fixture
+def predictor(ideal_model):
+    return Predictor.load(TINY, batch_size=1)
+
+
+def test_a_prediction_is_still_a_pair_and_has_its_area(predictor):
+    erased, _ = result = predictor(PIXELS)
+    np.testing.assert_array_equal(result.area, 255 * (erased != PIXELS).any(axis=-1))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(result)).area, result.area)
+    assert predictor(Image.fromarray(PIXELS)).area.mode == "L"
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "P", "RGBA", "CMYK", "I;16"])
+def test_a_mask_is_erased_unseen_and_nothing_else(predictor, monkeypatch, mode):
+    monkeypatch.setattr(runner, "predict_panels", None)
+    painted, results = box(40, 30, 60, 50), []
+    for ink in (0, 255):
+        picture = Image.fromarray(np.where(painted[..., None], np.uint8(ink), PIXELS))
+        if mode == "RGBA":  # The lower half is clear, and the alpha has the ink too.
+            alpha = np.where(painted, ink, 200 * box(0, 0, 64, 40)).astype(np.uint8)
+            picture.putalpha(Image.fromarray(alpha))
+        elif mode == "I;16":
+            picture = Image.fromarray(np.asarray(picture)[..., 0] * np.uint16(257))
+        picture = picture.convert(mode, dither=Image.Dither.NONE)
+        result = predictor(picture, mask=painted)
+        assert result.erased.mode == mode
+        np.testing.assert_array_equal(result.area, 255 * painted)
+        results.append(np.asarray(result.erased))
+        np.testing.assert_array_equal(results[-1][~painted], np.asarray(picture)[~painted])
+    np.testing.assert_array_equal(*results)
+    if mode == "RGB":
+        assert abs(results[0][painted].mean() - PIXELS[~TEXT].mean()) < 5
+
+
+def test_mask_keep_and_region_combine(predictor):
+    mask, keep, region = box(4, 4, 30, 36), box(10, 10, 14, 20), box(0, 0, 64, 30)
+    result = predictor(PIXELS, region, mask=mask, keep=keep)
+    area = mask & region & ~keep
+    np.testing.assert_array_equal(result.area > 0, area)
+    np.testing.assert_array_equal(result.erased[~area], PIXELS[~area])
+    assert result.erased[area].max() < 130  # The white that stays is not drawn in.
+
+
+def test_what_is_kept_is_kept_from_the_margin_too(predictor):
+    keep = box(0, 0, 12, 64)
+    erased, mask = predictor(PIXELS, keep=keep)
+    np.testing.assert_array_equal(erased[keep], PIXELS[keep])
+    np.testing.assert_array_equal(mask > 0, TEXT & ~keep)
+    assert (erased[TEXT & ~keep] == 60).all()
+
+
+def test_an_empty_mask_erases_nothing_and_a_full_one_is_refused(predictor):
+    np.testing.assert_array_equal(predictor(PIXELS, mask=[], keep=[]).erased, PIXELS)
+    with pytest.raises(InputError, match="white all over"):
+        predictor(PIXELS, mask=box(0, 0, 64, 64))
+    erased, _ = predictor(PIXELS, [(4, 4, 30, 36)], mask=box(0, 0, 64, 64))
+    assert 60 < erased[TEXT].min() <= erased.max() < 130
+
+
+def test_a_tight_region_leaves_no_rim(predictor):
+    erased, _ = predictor(PIXELS, region=(core := ndimage.binary_erosion(TEXT)))
+    assert (erased[TEXT] == 60).all()
+    far = ~ndimage.maximum_filter(core, 7)
+    np.testing.assert_array_equal(erased[far], PIXELS[far])
+
+
+BOX = box(8, 16, 40, 48)
+WHITE = Image.fromarray(BOX).convert("L")
+
+
+def colored(*colors):
+    """The box in stripes of these colours, on black or on a clear layer."""
+    stripes = np.uint8(colors)[np.arange(64) // 8 % len(colors)]
+    return Image.fromarray(stripes * BOX[..., None])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        encode(WHITE.convert("1")),
+        encode(WHITE.convert("RGBA")),
+        encode(WHITE.convert("RGB"), "JPEG", quality=40),
+        encode(WHITE.resize((32, 32), Image.Resampling.BOX)),
+        encode(WHITE.resize((192, 192), Image.Resampling.NEAREST)),
+        encode(WHITE.rotate(90), orientation=6),
+        encode(WHITE.filter(ImageFilter.BoxBlur((2, 0)))),
+        encode(Image.fromarray(BOX * np.uint16(65535))),
+        encode(colored((255, 255, 255), (255, 0, 0), (0, 0, 255))),
+        encode(colored((0, 0, 0, 255))),
+        encode(colored((255, 0, 0, 100))),
+        encode(Image.fromarray(np.dstack([PIXELS, ~BOX * np.uint8(255)]))),
+    ],
+    ids=[
+        "1-bit",
+        "opaque",
+        "jpeg",
+        "half",
+        "triple",
+        "turned",
+        "soft",
+        "16-bit",
+        "colours",
+        "ink",
+        "faint",
+        "hole",
+    ],
+)
+def test_masks_are_read_as_people_save_them(content):
+    _, _, mask = to_planes(Image.fromarray(PIXELS), None, None, Image.open(io.BytesIO(content)))
+    np.testing.assert_array_equal(mask, 255 * BOX)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_boxes_come_as_a_list_or_a_file(tmp_path, encoding):
+    boxes = [[8, 16, 40, 48], {"box": [-5, 60.5, 3.2, 99]}]
+    (tmp_path / "a.json").write_text(json.dumps(boxes), encoding)
+    for plane in to_planes(Image.fromarray(PIXELS), boxes, tmp_path / "a.json", None)[:2]:
+        np.testing.assert_array_equal(plane > 0, BOX | box(0, 60, 4, 64))
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("[1, 2, 3, 4]", "has 1 for a box"),
+        ("[[30, 30, 10, 10]]", "has [30, 30, 10, 10] for a box"),
+        ("[[0, 0, NaN, 4]]", "for a box"),
+        ("[[0.1, 0.1, 0.5, 0.5]]", "Give pixels"),
+        ("[[64, 0, 70, 9]]", "outside its 64x64 image"),
+        ("{}", "must be a list"),
+        ("1,2,3,4", "is not JSON"),
+    ],
+)
+def test_wrong_boxes_are_named(tmp_path, text, message):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(InputError, match=re.escape(message)):
+        to_planes(Image.fromarray(PIXELS), None, None, tmp_path / "a.json")
