@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Trains on a Cloud TPU slice of spot VMs. It creates the slice, installs this checkout's last
-# commit, runs on all workers, starts again after pre-emption, and deletes the slice at the end.
+# Trains on a Cloud TPU slice of spot VMs. It checks what the run needs, creates the slice, installs
+# this checkout's last commit, starts again after pre-emption, and deletes the slice at the end.
 #
 # Usage: launch/tpu.sh [--dry-run] NAME ZONE TYPE FLAG OF context_jax.train...
 #   launch/tpu.sh context us-east5-a v5p-32 --config=configs/contextv.py --workdir=gs://b/run \
@@ -8,9 +8,15 @@
 #
 # If this script is interrupted, the slice goes on training and costing money; the same command
 # takes it up again. RUNTIME names another software version, and SPOT=0 asks for on-demand VMs.
+# CHECK=0 skips the checks of the run, which need this project's Python environment.
 set -euo pipefail
 
 readonly STOPPED=75 TERMINATED=143 POLL=${POLL_SECONDS:-60}
+
+refuse() {
+  echo "error: $*" >&2
+  exit 2
+}
 
 dry_run=0
 if [[ ${1:-} == --dry-run ]]; then
@@ -18,7 +24,7 @@ if [[ ${1:-} == --dry-run ]]; then
   shift
 fi
 if (($# < 4)); then
-  sed -n '2,10s/^# \{0,1\}//p' "$0" >&2
+  sed -n '2,11s/^# \{0,1\}//p' "$0" >&2
   exit 2
 fi
 readonly name=$1 zone=$2 type=${3/#v5e-/v5litepod-}
@@ -26,8 +32,7 @@ shift 3
 readonly flags=("$@")
 run=$(printf '%s\0' "$@" | cksum | tr ' ' -)
 if [[ " $* " != *" --workdir"[=\ ]gs://* ]]; then
-  echo "error: A slice's disks go with it, so give --workdir=gs://BUCKET/FOLDER." >&2
-  exit 2
+  refuse "A slice's disks go with it, so give --workdir=gs://BUCKET/FOLDER."
 fi
 case $type in
   v5litepod-*) runtime=v2-alpha-tpuv5-lite ;;
@@ -35,6 +40,7 @@ case $type in
   v6e-*) runtime=v2-alpha-tpuv6e ;;
   *) runtime=tpu-ubuntu2204-base ;;
 esac
+readonly runtime=${RUNTIME:-$runtime}
 
 tpus() {
   if ((dry_run)); then
@@ -51,7 +57,7 @@ on() { tpus tpu-vm ssh "$name" --worker="$1" --command="$2"; }
 state() { tpus queued-resources list --filter="name~/$name\$" --format='value(state.state)'; }
 
 create() {
-  local options=(--node-id="$name" --accelerator-type="$type" --runtime-version="${RUNTIME:-$runtime}")
+  local options=(--node-id="$name" --accelerator-type="$type" --runtime-version="$runtime")
   if [[ ${SPOT:-1} != 0 ]]; then options+=(--spot); fi
   tpus queued-resources create "$name" "${options[@]}"
 }
@@ -93,12 +99,53 @@ finish() {
   exit "$1"
 }
 
-archive=$(mktemp)
-trap 'rm -f "$archive"' EXIT
-git -C "$(dirname "$0")/.." archive HEAD >"$archive"
+# With several workers, gcloud refuses an ssh-agent that holds other keys but not its own.
+check_key() {
+  local key=~/.ssh/google_compute_engine fingerprint
+  # A key without a passphrase, such as gcloud makes if there is none, needs no agent.
+  if [[ ! -e $key && ! -e $key.pub ]]; then
+    unset SSH_AUTH_SOCK
+  elif [[ ! -e $key || ! -e $key.pub ]] || ! fingerprint=$(ssh-keygen -lf "$key" | cut -d' ' -f2); then
+    refuse "$key or $key.pub is missing or damaged. Move both away, and gcloud makes new ones."
+  elif ssh-keygen -y -P '' -f "$key" &>/dev/null; then
+    unset SSH_AUTH_SOCK
+  elif [[ $(ssh-add -l 2>/dev/null) != *"$fingerprint"* ]]; then
+    refuse "gcloud's key has a passphrase, and no ssh-agent holds it. Run: ssh-add $key"
+  fi
+}
+
+check_run() {
+  local needed path python=${PYTHON:-python}
+  tpus tpu-vm accelerator-types describe "$type" >/dev/null || refuse "$zone has no $type."
+  tpus tpu-vm versions describe "$runtime" >/dev/null || refuse "$zone has no runtime $runtime."
+  if [[ $python == */* && $python != /* ]]; then python=$PWD/$python; fi
+  tar xf "$archive" -C "$scratch"
+  needed=$(cd "$scratch" && JAX_PLATFORMS=cpu PYTHONPATH=. \
+    "$python" launch/preflight.py "$type" "${flags[@]}") ||
+    refuse "Nothing was created. To skip this check of the last commit and the flags, set CHECK=0."
+  while IFS= read -r path; do
+    gcloud storage ls "$path" --quiet </dev/null >/dev/null || refuse "$path cannot be listed."
+  done <<<"$needed"
+}
+
+scratch=$(mktemp -d) checkout=$(dirname "$0")/..
+readonly archive=$scratch/commit.tar
+trap 'rm -rf "$scratch"' EXIT
+git -C "$checkout" archive HEAD >"$archive" || refuse "The slice gets a commit, so use a git checkout."
+if [[ $(git -C "$checkout" status --porcelain --untracked-files=no) ]]; then
+  echo "warning: The slice gets the last commit, without your changes since." >&2
+fi
 if ((dry_run)); then
   create && state && install && start && progress && finish 0
 fi
+
+for program in gcloud ssh scp ssh-add ssh-keygen; do
+  command -v "$program" >/dev/null || refuse "Install $program."
+done
+check_key
+found=$(state) || refuse "gcloud cannot list the TPUs in $zone. Check its account and project."
+# A slice that is there already costs money, so nothing more may keep us from taking it up.
+if [[ ! $found && ${CHECK:-1} != 0 ]]; then check_run; fi
 
 failures=0
 while true; do
@@ -116,10 +163,7 @@ while true; do
     ACTIVE)
       case $(progress || echo unreachable) in
         new) { install && start; } || ((++failures < 5)) || finish 1 ;;
-        other)
-          echo "error: The slice $name has a run with other flags. Choose another name." >&2
-          exit 2
-          ;;
+        other) refuse "The slice $name has a run with other flags. Choose another name." ;;
         running) failures=0 ;;
         unreachable) ((++failures < 30)) || finish 1 ;;
         0) finish 0 ;;
