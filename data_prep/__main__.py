@@ -11,6 +11,8 @@ from context_jax.utils.errors import InputError, run_command
 if TYPE_CHECKING:
     from context_jax.data.source import StoredSource
 
+    from .repairs import Repairs
+
 _SHEET_ROWS = 4  # For each split.
 
 
@@ -25,13 +27,17 @@ def main() -> None:
     from .layouts import LAYOUTS
 
     builder.check_unused(args.name, args.root)
-    splits = _open(args)
+    splits, repairs = _open(args)
     rows = [
         sheets.row(source[index], f"{split}: {source.example_name(index)}")
         for split, source in splits.items()
         for index in range(0, len(source), -(-len(source) // _SHEET_ROWS))
     ]
-    directory = builder.build(args.name, splits, args.root)
+    facts = {
+        split: {"skipped": skipped, "reordered": list(orders)}
+        for split, (skipped, orders) in repairs.items()
+    }
+    directory = builder.build(args.name, splits, args.root, facts)
     sheets.write(directory / "contact_sheet.png", rows)
 
     print(f"Wrote {directory}. Look over its contact_sheet.png: image, erased and mask.")
@@ -41,9 +47,12 @@ def main() -> None:
         labels = " and ".join(sorted(splits[split].labels)) if count else "no"
         verdict = "as published" if count == expected else f"but {expected} are published"
         print(f"  {split}: {count} examples with {labels} labels{f', {verdict}' * bool(expected)}")
+        for key, what in {"skipped": "damaged", "reordered": "with swapped channels"}.items():
+            if names := facts.get(split, {}).get(key):
+                print(f"    {len(names)} {what}, {key} and listed in metadata.json")
 
 
-def _open(args: argparse.Namespace) -> "dict[str, StoredSource]":
+def _open(args: argparse.Namespace) -> "tuple[dict[str, StoredSource], dict[str, Repairs]]":
     from context_jax.data import catalog
     from context_jax.data.source import StoredSource
 
@@ -54,7 +63,7 @@ def _open(args: argparse.Namespace) -> "dict[str, StoredSource]":
         base = catalog.open_source(args.source, DataConfig(root=args.root))
         if not isinstance(base, StoredSource):
             raise InputError("PromptText is made from a prepared set, such as textseg:validation.")
-        return {"test": PromptText(base, args.seed)}
+        return {"test": PromptText(base, args.seed)}, {}
     for folder in (args.source, args.erased):
         if folder and not Path(folder).is_dir():
             raise InputError(f"{folder} is not a folder. Unpack any archives into one.")

@@ -27,9 +27,11 @@ def check_unused(name: str, root: str) -> None:
         raise InputError(f"{folder} already exists. Delete it or choose another name.")
 
 
-def build(name: str, splits: Mapping[str, StoredSource], root: str) -> epath.Path:
+def build(
+    name: str, splits: Mapping[str, StoredSource], root: str, facts: Mapping[str, dict]
+) -> epath.Path:
     """Returns the set's folder. TFDS builds under another name and renames it once it is whole."""
-    metadata = prepared.describe(splits)
+    metadata = prepared.describe(splits, facts)
 
     def examples(source: StoredSource) -> Iterator[tuple[int, dict[str, Any]]]:
         records = in_threads(source.record, range(len(source)))

@@ -27,6 +27,7 @@ class Layout(NamedTuple):
     labels: LabelFormat = LabelFormat("128-255", orientation="stored")
     # For a layout whose folders are not splits: the split of each stem, given all the files.
     split_of: Callable[[Sequence[Path], Sequence[str]], Mapping[str, str]] | None = None
+    swaps_channels: bool = False  # Whether erased labels are reported to, as with red and blue.
 
 
 def _textseg_splits(files: Sequence[Path], stems: Sequence[str]) -> dict[str, str]:
@@ -92,6 +93,7 @@ LAYOUTS = {
             "image": f"(syn_)?{_SPLIT}/(img|images?)/{_FILE}",
             "erased": f"(syn_)?{_SPLIT}/labels?/{_FILE}",
         },
+        swaps_channels=True,
     ),
     "clwd": Layout(
         "train/Watermarked_image, train/Watermark_free_image and train/Mask, and likewise for test",

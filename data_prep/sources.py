@@ -3,7 +3,7 @@
 import collections
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +20,7 @@ from context_jax.utils.errors import InputError, listing
 from context_jax.utils.files import list_files, read_bytes
 from context_jax.utils.threads import in_threads
 
-from . import annotations
+from . import annotations, repairs
 from .annotations import WordReader
 from .layouts import LAYOUTS, find_splits, split_name
 
@@ -31,9 +31,9 @@ MaskMaker = Callable[[Record, LabelFormat], Image.Image]
 
 def open_splits(
     name: str, folder: Path, erased: Path | None, labels: LabelFormat, derive_masks: bool
-) -> dict[str, StoredSource]:
+) -> tuple[dict[str, StoredSource], dict[str, repairs.Repairs]]:
     """A paper's set is looked for in its owners' layout first, and then as plain folders."""
-    splits, words, make_mask = {}, None, None
+    splits, words, make_mask, repaired = {}, None, None, {}
     if layout := LAYOUTS.get(name):
         files = list_files(folder, with_sidecars=True)
         files = [path for path in files if not (erased and path.absolute().is_relative_to(erased))]
@@ -42,6 +42,8 @@ def open_splits(
             make_mask = _fst_mask if name == "fst" else None
             # Differences are a poor stand-in for a mask download that has merely not been unpacked.
             derive_masks &= "mask" not in layout.patterns
+            for split, roles in splits.items():
+                repaired[split] = repairs.examine(f"{name}:{split}", roles, layout.swaps_channels)
     splits = splits or _plain_splits(folder)
     if erased and (not layout or any(len(files) > 1 for files in splits.values())):
         _add_erased(splits, erased)
@@ -59,8 +61,9 @@ def open_splits(
         maker = make_mask if "mask" in roles else _difference_mask if derive_masks else None
         if maker is _difference_mask:
             _log.info("%s: masks are derived from the erased labels.", split)
-        sources[split] = _Download(f"{name}:{split}", roles, labels, words, maker)
-    return sources
+        orders = repaired[split].channel_orders if repaired else {}
+        sources[split] = _Download(f"{name}:{split}", roles, labels, words, maker, orders)
+    return sources, repaired
 
 
 class _Download(PairedSource):
@@ -73,8 +76,9 @@ class _Download(PairedSource):
         labels: LabelFormat,
         words: WordReader | None,
         make_mask: MaskMaker | None,
+        channel_orders: Mapping[str, Sequence[int]],
     ) -> None:
-        self._words, self._make_mask = words, make_mask
+        self._words, self._make_mask, self._channel_orders = words, make_mask, channel_orders
         self._made: dict[int, bytes] = {}  # Each is made for the check, and kept to be written.
         if make_mask:
             labels = LabelFormat(str(TEXT), str(IGNORED), labels.orientation)
@@ -83,6 +87,8 @@ class _Download(PairedSource):
 
     def record(self, index: int) -> Record:
         record = super().record(index)
+        if record.erased and (order := self._channel_orders.get(record.name)):
+            record = record._replace(erased=repairs.reordered(record.erased, order))
         if self._words:
             words = self._words(record.name, Path(record.image.name))
             record = record._replace(notes=Notes(words))

@@ -21,13 +21,14 @@ ROLES = ("image", *LABELS)
 _SAMPLED = 16  # Records that go into a fingerprint.
 
 
-def describe(sources: Mapping[str, StoredSource]) -> dict[str, Any]:
-    """The metadata of a set that we prepare, given the source of each split."""
+def describe(sources: Mapping[str, StoredSource], facts: Mapping[str, dict]) -> dict[str, Any]:
+    """The metadata of a set that we prepare, given each split's source and any more facts."""
     about = {
         split: {
             "labels": sorted(s.labels),
             "label_format": dataclasses.asdict(s.label_format),
             "fingerprint": s.fingerprint(),
+            **facts.get(split, {}),
         }
         for split, s in sources.items()
     }

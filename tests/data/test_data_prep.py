@@ -1,5 +1,6 @@
 """From each data set's download to the examples that training and evaluation read."""
 
+import json
 import shutil
 
 import miniatures
@@ -13,6 +14,7 @@ from context_jax import InputError
 from context_jax.config import DataConfig
 from context_jax.data import catalog
 from context_jax.data import prepared as prepared_sets
+from context_jax.utils.files import ASSETS
 
 
 def open_set(root, spec):
@@ -179,7 +181,7 @@ def test_a_papers_name_also_takes_a_plain_folder_and_else_says_what_it_expects(t
     [
         ("annotation/a00001_anno.json", "{", r"a00001_anno\.json is not in the form"),
         ("split.json", '{"train": ["gone"]}', "lists images that are not there:\n  gone"),
-        ("image/b00002.jpg", "", r"b00002\.jpg is not an image"),
+        ("image/d00006.jpg", "", r"(?s)1 of the 1 examples.*d00006\.jpg is not an image"),
     ],
 )
 def test_damage_is_named_and_nothing_is_built(tmp_path, damaged, content, message):
@@ -188,6 +190,54 @@ def test_damage_is_named_and_nothing_is_built(tmp_path, damaged, content, messag
     with pytest.raises(InputError, match=message):
         prepare("textseg", tmp_path / "raw", tmp_path / "sets")
     assert not (tmp_path / "sets").exists()
+
+
+def recorded(root, name, split):
+    metadata = json.loads((root / name / "1.0.0/metadata.json").read_text())
+    return metadata["context_jax_splits"][split]
+
+
+def test_a_downloads_truncated_file_is_named_skipped_and_recorded(tmp_path, capsys, caplog):
+    miniatures.scut_syn(raw := tmp_path / "raw")
+    labels = [raw / f"syn_train/label/{name}.png" for name in "12"]
+    labels[0].write_bytes(labels[0].read_bytes()[:-60])
+    prepare("scut_syn", raw, tmp_path / "one")
+    assert sorted(read(tmp_path / "one", "scut_syn")) == ["0", "2", "3"]
+    assert f"{labels[0]} cannot be read" in caplog.text
+    assert "1 damaged, skipped" in capsys.readouterr().out
+    assert [recorded(tmp_path / "one", "scut_syn", x)["skipped"] for x in ("train", "test")] == [
+        ["1"],
+        [],
+    ]
+
+    labels[1].write_bytes(b"")
+    with pytest.raises(InputError, match="2 of the 4 examples of scut_syn:train are damaged"):
+        prepare("scut_syn", raw, tmp_path / "two")
+    (write_folder(tmp_path / "own") / "erased/1.png").write_bytes(b"")
+    with pytest.raises(InputError, match=r"1\.png is not an image"):  # Its owner can mend it.
+        prepare("own", tmp_path / "own", tmp_path / "two")
+    assert not (tmp_path / "two").exists()
+
+
+def test_each_label_with_swapped_channels_is_mended_before_its_mask_is_derived(tmp_path, capsys):
+    ground = np.array(Image.open(ASSETS / "building.jpg").resize((64, 48))) // 2
+    orders = {"sound": [0, 1, 2], "bgr": [2, 1, 0], "rotated": [1, 2, 0]}
+    for name, order in orders.items():
+        write(tmp_path / f"syn_test/img/{name}.png", np.where(TEXT[..., None], 255, ground))
+        write(tmp_path / f"syn_test/label/{name}.png", ground[..., order])
+    # Red words on a blue sign of their own size, which looks swapped just there.
+    sign = np.where(FIRST[..., None], np.uint8([0, 0, 255]), ground)
+    write(tmp_path / "syn_test/img/sign.png", np.where(FIRST[..., None], sign[..., ::-1], sign))
+    write(tmp_path / "syn_test/label/sign.png", sign)
+    prepare("scut_syn", tmp_path / "syn_test", tmp_path)
+
+    examples = read(tmp_path, "scut_syn:test")
+    for name in orders:
+        np.testing.assert_array_equal(examples[name][0].erased, ground)
+        np.testing.assert_array_equal(examples[name][0].mask, GREY)
+    np.testing.assert_array_equal(examples["sign"][0].erased, sign)
+    assert recorded(tmp_path, "scut_syn", "test")["reordered"] == ["bgr", "rotated"]
+    assert "2 with swapped channels" in capsys.readouterr().out
 
 
 def test_an_interrupted_build_leaves_no_set_and_can_be_repeated(tmp_path, monkeypatch):
