@@ -83,7 +83,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--output", action=flags.Once, help="the folder for the report; optional with --compare")
     add("--root", help=f"where prepared sets are; default: {EvaluateConfig.root}")
-    add("--protocol", help="honest (the default), or official, whose removal scores read the label")
+    add("--protocol", help="honest (the default), or official: as published, and reads the labels")
     add(
         "--demo",
         action=flags.Once,

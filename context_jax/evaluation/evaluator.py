@@ -15,8 +15,9 @@ from context_jax.evaluation import fid, ocr, paper, readable, report, sets
 from context_jax.evaluation.methods import Method, PredictionFolder, from_predictor
 from context_jax.evaluation.pairing import FixedExamples, RandomExamples, ground_truth
 from context_jax.evaluation.scoring import OfficialProtocol, Scored, Scorer
+from context_jax.inference.demonstrations import built_in
 from context_jax.inference.predictor import Predictor
-from context_jax.parallel import hosts
+from context_jax.parallel import hosts, sharding
 from context_jax.utils import progress
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import location, make_folder
@@ -32,9 +33,10 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
     features = fid.inception_features(cfg.fid_weights) if cfg.fid or cfg.fid_weights else None
 
     about: dict[str, Any]
+    is_official = cfg.protocol == "official"
     if cfg.predictions:
-        size = cfg.predict.size or ModelConfig.size
-        source = sets.open_set(spec, data, size)
+        size = cfg.predict.size or paper.TEST_SIZE
+        source = sets.open_set(spec, data, cfg.predict.size or ModelConfig.size)
         folder = PredictionFolder(location(cfg.predictions), source)
         methods: Sequence[Method] = [folder]
         outputs, about = folder.outputs, {"predictions": cfg.predictions}
@@ -42,7 +44,8 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
         fixed = None if cfg.demo in ("", "random", "ground-truth", "built-in") else cfg.demo
         options = dataclasses.asdict(cfg.predict)
         predictor = Predictor.load(cfg.checkpoint, demo=fixed, demo_labels=cfg.labels, **options)
-        predictor = predictor.as_trained() if is_papers else predictor
+        predictor = _at_test_size(predictor, bool(fixed)) if is_official else predictor
+        predictor = predictor.as_trained() if is_papers or is_official else predictor
         size, outputs = predictor.size, predictor.config.outputs
         source = sets.open_set(spec, data, size)
         cfg = dataclasses.replace(cfg, demo=cfg.demo or _usual_demo(cfg, predictor, source))
@@ -56,7 +59,7 @@ def evaluate(cfg: EvaluateConfig, output: Path) -> None:
     if not any(sets.can_score(source, label) for label in outputs):
         raise InputError(f"{source.name} has no {outputs[0]} labels, and only those are predicted.")
 
-    official = OfficialProtocol(cfg.predict.dilation, size) if cfg.protocol == "official" else None
+    official = OfficialProtocol(cfg.predict.dilation, size) if is_official else None
     reader = _reader(source) if cfg.ocr and "erased" in outputs else None
     trials, cases = _score(methods, source, Scorer(official, features, reader))
     if hosts.index() == 0:
@@ -77,6 +80,19 @@ def _choose_split(dataset: str, data: DataConfig) -> tuple[str, str, str | None]
         preferred = (paper.SPLITS.get(Path(name).name), "test", "validation", *splits)
         split = next(split for split in preferred if split and split in splits)
     return f"{name}:{split}", name, split
+
+
+def _at_test_size(predictor: Predictor, has_own_demo: bool) -> Predictor:
+    """The official code enlarges the panels of its models. For others, it gives no rule."""
+    model = predictor.config
+    if predictor.options.size or model.size != paper.TRAINING_SIZE or model.pixel_scale:
+        return predictor
+    options, shown = (
+        dataclasses.replace(predictor.options, size=paper.TEST_SIZE),
+        predictor.demonstrations,
+    )
+    shown = shown if has_own_demo else built_in(model, paper.TEST_SIZE, len(shown))
+    return Predictor(predictor.weights, sharding.local_mesh(), options, shown)
 
 
 def _reader(source: Source) -> readable.Reader | None:
@@ -113,12 +129,13 @@ def _trials(
     has_train = train and "train" in catalog.splits(catalog.split_spec(train)[0], data)
     specs = [train if has_train else None, cfg.fallback_demo]
     own, fallback = (spec and catalog.open_source(spec, data, predictor.size) for spec in specs)
-    pools = [pool for pool in (own or source, fallback) if pool]
-    shots = cfg.predict.shots or 1
+    is_official = cfg.protocol == "official"
+    pools = [pool for pool in (source if is_official or not own else None, own, fallback) if pool]
+    choose = RandomExamples(
+        pools, predictor.config, predictor.size, cfg.predict.shots or 1, includes_query=is_official
+    )
     return [
-        from_predictor(
-            predictor, RandomExamples(pools, predictor.config, predictor.size, shots, seed)
-        )
+        from_predictor(predictor, dataclasses.replace(choose, seed=seed))
         for seed in range(cfg.seed, cfg.seed + cfg.trials)
     ]
 

@@ -28,6 +28,7 @@ class RandomExamples:
     size: int
     shots: int = 1
     seed: int = 0
+    includes_query: bool = False  # Whether a query may draw itself, as in the official code.
 
     def __call__(self, source: Source, index: int, query: Triplet) -> Shown:
         candidates = itertools.chain(self._candidates(source, index, query), self._built_in)
@@ -45,6 +46,7 @@ class RandomExamples:
         # By name, so that the choice depends on neither the order of the work nor who does it.
         rng = np.random.default_rng([self.seed, zlib.crc32(source.example_name(index).encode())])
         _, task, origin = source.notes(index)
+        origin = "" if self.includes_query else origin
         # A task, such as PromptText's, is worth showing even without one of the labels.
         needed = frozenset() if task else self.model.reads
         # The built-in scenes show no task, so the query's own set is a better last resort.
@@ -60,8 +62,9 @@ class RandomExamples:
                 if pool.partner(pick) is not None:
                     continue
                 other = pool[pick]
-                if not _is_same(other, query) and all(getattr(other, label) for label in needed):
-                    yield pool.name, other
+                is_query = _is_same(other, query)
+                if (self.includes_query or not is_query) and all(getattr(other, x) for x in needed):
+                    yield GROUND_TRUTH if is_query else pool.name, other
 
 
 @dataclasses.dataclass(frozen=True)

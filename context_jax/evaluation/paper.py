@@ -1,6 +1,8 @@
-"""The paper's test splits, and the figures that it reports with random demonstrations."""
+"""The paper's sizes and test splits, and the figures that it reports with random demonstrations."""
 
 from context_jax.evaluation.metrics import REMOVAL
+
+TRAINING_SIZE, TEST_SIZE = 1024, 2048  # A panel's side. The second is the official README's.
 
 SPLITS = {
     "hiertext": "validation",

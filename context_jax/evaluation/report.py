@@ -141,5 +141,5 @@ def table(result: Mapping[str, Any], published: Mapping[str, Mapping[str, float]
             "outside the predicted mask. No user gets these pixels."
         )
     if result["query_labels_shown"]:
-        lines.append("* The model was shown labels of its queries, so ours are an upper bound.")
+        lines.append("* The model was shown the labels of some or all of its queries.")
     return "\n".join(lines)

@@ -16,6 +16,7 @@ from context_jax.evaluation.methods import Outcome
 from context_jax.evaluation.metrics import Overlap
 from context_jax.evaluation.readable import Reader
 from context_jax.imaging import images, modes
+from context_jax.imaging.images import TEXT
 from context_jax.utils.threads import in_threads
 
 Features = Float[np.ndarray, " d"]
@@ -91,7 +92,9 @@ class Scorer:
         overlap, removal, features = None, {}, None
         if prediction.mask and mask:
             text = np.asarray(_fit(prediction.mask, mask, Image.Resampling.NEAREST)) > 0
-            overlap = metrics.overlap(text, np.asarray(mask))
+            levels = np.asarray(mask)
+            # The official code ignores no pixels: what is not text is background.
+            overlap = metrics.overlap(text, levels * (levels == TEXT) if self.official else levels)
         if prediction.erased and label:
             untouched = metrics.psnr(np.asarray(_fit(image, label)), np.asarray(label))
             # The official code enlarges the label instead, and scores at the image's size.

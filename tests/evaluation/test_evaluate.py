@@ -16,6 +16,7 @@ from support import (
     call_main,
     golden_weights,
     needs,
+    random_params,
     run_command,
     scene,
     start_command,
@@ -24,7 +25,7 @@ from support import (
 
 from context_jax import InputError
 from context_jax.inference import demonstrations
-from context_jax.weights import store
+from context_jax.weights import single_file, store
 
 TINY = f"--checkpoint={GOLDEN / 'context_tiny.safetensors'}"
 SCORES = ("fgiou", "fscore", "psnr", "mssim", "mse", "age", "peps", "pceps", "input_psnr")
@@ -98,12 +99,59 @@ def test_erasing_nothing_scores_as_the_input_except_by_the_official_protocol(
     assert honest["psnr"] == honest["input_psnr"] == pytest.approx(want)
     assert honest["fgiou"] == 0 and "*" not in capsys.readouterr().out
 
-    official, lines = evaluate(folder, "--threshold=1", "--protocol=official", "--size=256")
+    flags = "--threshold=1", "--protocol=official", "--size=256", "--demo=built-in"
+    official, lines = evaluate(folder, *flags)
     assert official["psnr"] > honest["psnr"] + 20 and official["input_psnr"] == honest["input_psnr"]
     assert official["scores_that_read_the_label"] == list(SCORES[2:8])
     assert {line["protocol"] for line in lines} == {"official"}
     marked = [line.split()[0] for line in capsys.readouterr().out.splitlines() if "*" in line]
     assert marked == [*SCORES[2:8], "*"]
+
+
+def test_the_official_protocol_counts_textsegs_ignore_regions_as_background(
+    evaluate, prepared, tmp_path
+):
+    found = miniatures.GREY.copy()
+    found[:2] = 255  # 128 pixels of the ignore region, beside 256 of text.
+    for name in miniatures.TEXTSEG["val"]:
+        miniatures.write(tmp_path / f"theirs/mask/{name}.png", found)
+    flags = f"--root={prepared}", f"--predictions={tmp_path / 'theirs'}"
+    assert evaluate("textseg", *flags)[0]["fgiou"] == 100
+    assert evaluate("textseg", *flags, "--protocol=official")[0]["fgiou"] == pytest.approx(200 / 3)
+
+
+def test_the_official_protocol_draws_from_the_test_set_and_says_when_that_is_the_query(
+    ideal_model, one_device, evaluate, prepared
+):
+    flags = f"--root={prepared}", "--protocol=official", "--no-ocr"
+    result, _ = evaluate("textseg", *flags)
+    grids = np.concatenate(ideal_model)[:, 0, :, :64]
+    shown, queries = ([x.tobytes() for x in rows] for rows in (grids[:, :64], grids[:, 64:]))
+    own = sum(a == b for a, b in zip(shown, queries, strict=True))
+    assert set(shown) <= set(queries) and result["query_labels_shown"]
+    assert result["demonstrations_from"] == {"textseg:validation": 9 - own, "ground truth": own}
+    # Its test images have no erased labels to show.
+    assert evaluate("totaltext", *flags)[0]["demonstrations_from"] == {"totaltext:train": 6}
+
+
+@pytest.mark.parametrize(
+    "trained, flags, size",
+    [
+        (1024, ["--protocol=official"], 2048),
+        (1024, ["--protocol=official", "--size=64"], 64),
+        (64, ["--protocol=official"], 64),
+        (1024, [], 1024),
+    ],
+)
+def test_the_official_protocol_runs_a_model_of_the_papers_size_at_2048(
+    ideal_model, one_device, evaluate, tmp_path, trained, flags, size
+):
+    cfg = dataclasses.replace(golden_weights().config, size=trained)
+    single_file.save(store.Weights(cfg, random_params(cfg)), tmp_path / "a.safetensors")
+    folder = write_folder(tmp_path / "set", count=1)
+    model = f"--checkpoint={tmp_path / 'a.safetensors'}", f"--demo={folder}"
+    result, _ = evaluate(folder, *model, *flags)
+    assert result["options"]["size"] == size and ideal_model[0].shape[2:4] == (2 * size, 3 * size)
 
 
 @pytest.mark.parametrize("own_demo", [False, True])
