@@ -89,6 +89,25 @@ class CompareConfig(Section):
 
 
 @dataclasses.dataclass(frozen=True)
+class ExportConfig(Section):
+    """The options of a StableHLO file, beside those of its predictor."""
+
+    prefix = "--"
+
+    platform: Literal["cpu", "cuda", "tpu"] = "cpu"
+    shape: str = ""
+
+    @property
+    def width_and_height(self) -> tuple[int, ...]:
+        match = re.fullmatch(r"([0-9]{1,4})x([0-9]{1,4})", self.shape)
+        return tuple(map(int, match.groups())) if match else ()
+
+    def validate(self) -> None:
+        is_shape = not self.shape or min(self.width_and_height, default=0) > 0
+        self.require(is_shape, "shape", "a width and a height under 10000, such as 1280x720")
+
+
+@dataclasses.dataclass(frozen=True)
 class HostsConfig(Section):
     """Several hosts, where no scheduler says which they are."""
 
