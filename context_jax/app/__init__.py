@@ -1,1 +1,1 @@
-"""A web page on top of the Predictor."""
+"""A web page, and an HTTP interface, on top of the Predictor."""

@@ -1,60 +1,73 @@
-"""Serves a page, to this machine alone, on which to erase the text in an image."""
+"""Serves a page, to this machine alone, on which to erase the text in a picture."""
 
 import argparse
-import importlib.util
+import contextlib
 import os
 import signal
+import socket
 import tempfile
+import threading
 
 from context_jax.config import flags
+from context_jax.imaging import marks
 from context_jax.utils.errors import InputError, run_command
 
-_MOST_UPLOAD = "100mb"
+_PORTS = range(7860, 7960)
+_MARKS = [f"{color}_{mark}" for color in marks.COLORS for mark in marks.MARKS]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m context_jax.app", description=__doc__)
     parser.add_argument("--port", type=int, help="default: the first that is free, from 7860")
+    parser.add_argument(
+        "--marks", choices=_MARKS, help="offer this mark, to a model that has learnt to follow it"
+    )
     flags.add_load_flags(parser)
     args = parser.parse_args()
     args.shots = args.shots or 1  # The rest of --demo is there to choose from.
     options = flags.load_options(args)
-    if not importlib.util.find_spec("gradio"):
-        raise InputError(
-            'The page needs Gradio. In the context_jax folder, run: pip install -e ".[app]"'
-        )
+    listener = _listen(args.port)
 
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that uploads are deleted.
-    # Gradio serves whatever is in its folder, which by default all its apps share.
-    with tempfile.TemporaryDirectory(prefix="context_jax-") as uploads:
-        os.environ.update(GRADIO_TEMP_DIR=uploads, GRADIO_ANALYTICS_ENABLED="False")
-        os.environ.pop("GRADIO_ALLOWED_PATHS", None)
+    import uvicorn
 
-        import gradio as gr
+    from context_jax.app import server
+    from context_jax.app.finding import Finder
+    from context_jax.data.folder import open_folder
+    from context_jax.inference.predictor import Predictor
+    from context_jax.parallel import compilation
 
-        from context_jax.app import page, request
-        from context_jax.data.folder import open_folder
-        from context_jax.inference.predictor import Predictor
-        from context_jax.parallel import compilation
+    compilation.use_cache()
+    own = args.demo and open_folder(args.demo, options["demo_labels"])
+    finder = Finder(Predictor.load(args.checkpoint, **options), own, args.marks)
+    finder.warm_up()
+    app = server.build(finder, options["demo_labels"])
+    serve = uvicorn.Server(uvicorn.Config(app, log_level="warning", proxy_headers=False)).run
 
-        compilation.use_cache()
-        predictor = Predictor.load(args.checkpoint, **options)
-        own = args.demo and open_folder(args.demo, options["demo_labels"])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with (
+        tempfile.TemporaryDirectory(prefix="context_jax-") as tempfile.tempdir,  # For uploads.
+        contextlib.suppress(KeyboardInterrupt),
+    ):
+        # In the main thread, it would take the signals and wait for the picture at hand.
+        thread = threading.Thread(target=serve, args=([listener],))
+        thread.start()
+        print(f"Open http://127.0.0.1:{listener.getsockname()[1]} (Ctrl+C stops it)", flush=True)
+        thread.join()
+    # Nothing is left to save, and XLA aborts if Python winds down under a thread that is using it.
+    os._exit(0 if thread.is_alive() else 1)
+
+
+def _listen(port: int | None) -> socket.socket:
+    for each in _PORTS if port is None else [port]:
         try:
-            page.build(predictor, request.choices(predictor, own)).launch(
-                server_name="127.0.0.1",
-                server_port=args.port,
-                share=False,
-                ssr_mode=False,
-                mcp_server=False,
-                enable_monitoring=False,
-                max_file_size=_MOST_UPLOAD,
-                footer_links=[],
-                # The default theme fetches its fonts from Google.
-                theme=gr.themes.Default(font=["system-ui", "sans-serif"], font_mono=["monospace"]),
-            )
-        except OSError as error:
-            raise InputError(f"The page cannot be served. Try another --port. {error}") from error
+            listener = socket.create_server(("127.0.0.1", each))
+        except (OSError, OverflowError) as error:
+            reason = str(error)
+        else:
+            # Or else each small answer would wait 40 ms.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+            return listener
+    raise InputError(f"The page cannot be served. Try another --port. {reason}")
 
 
 if __name__ == "__main__":
