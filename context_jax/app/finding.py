@@ -57,7 +57,7 @@ class Finder:
         return all(getattr(example, label) for label in model.outputs)
 
     def warm_up(self) -> None:
-        """Compiles now what would hold up the first stroke, and the first picture if it is quick."""
+        """Compiles the fill before the first stroke, and the finder too if that is quick."""
         blank = Image.new("RGB", (64, 64))
         ImageDraw.Draw(blank).text((8, 24), "ready")
         self.predictor(blank, mask=[(8, 24, 40, 40)])

@@ -1,157 +1,422 @@
-"""The page: what it asks of the predictor, and the real thing in a headless browser."""
+"""The page in a headless browser, and the command that serves it."""
 
+import base64
+import concurrent.futures
+import contextlib
 import io
-import os
+import re
 import shutil
 import signal
 import socket
-import time
-import urllib.error
-import urllib.request
+import threading
 
+import httpx2
 import numpy as np
 import psutil
 import pytest
+import uvicorn
 from PIL import Image
-from support import GOLDEN, encode, needs, scene, start_command
+from stand_in import TINY, thin_strokes
+from support import encode, needs, run_command, scene, start_command
 
-from context_jax import InputError, Predictor
-from context_jax.app.request import Paint, answer
+from context_jax import Predictor
+from context_jax.app import server
+from context_jax.app.finding import Finder
 from context_jax.inference import runner
 
-TINY = GOLDEN / "context_tiny.safetensors"
+sync_api = needs("playwright.sync_api", "dev")
+expect = sync_api.expect
+expect.set_options(timeout=60_000)
+pytestmark = [
+    pytest.mark.usefixtures("one_device"),
+    pytest.mark.skipif(not shutil.which("chromium"), reason="Run apt-get install chromium"),
+]
+
+SCREENS = {
+    "desktop": {"viewport": {"width": 1280, "height": 800}},
+    "phone": {"viewport": {"width": 360, "height": 640}, "is_mobile": True, "has_touch": True},
+}
+on_both_screens = pytest.mark.parametrize("page", SCREENS, indirect=True)
+
+GROUND, INK = (40, 60, 80), (250, 250, 250)
+LETTER, BLOT = (66, 100), (128, 128)  # Places, as (x, y), in a picture of 256 x 256.
 
 
-def two_words():
-    pixels, text = (np.hstack([x, x]) for x in scene())
-    area = np.zeros((32, 64), np.uint8)  # At half size, over the left word.
-    area[2:18, 2:14] = 90
-    return Image.fromarray(pixels), text, Image.fromarray(area)
+def sign(ground=GROUND, has_text=True):
+    """A bar, which the rule takes for a letter, and a blot that is too wide for it."""
+    picture = Image.new("RGB", (256, 256), ground)
+    if has_text:
+        picture.paste(INK, (60, 70, 72, 130))
+        picture.paste(INK, (106, 106, 150, 150))
+    return picture
 
 
-def test_paint_limits_the_erasing(ideal_model):
-    image, text, area = two_words()
-    erased, mask = answer(Predictor.load(TINY), image, Paint(area), ()).prediction
-    changed = (np.asarray(erased) != np.asarray(image)).any(axis=-1)
-    assert changed[:, :64][text[:, :64]].all() and not changed[:, 64:].any()
-    assert not np.asarray(mask)[:, 64:].any()
+def as_file(picture, name="sign.png"):
+    return {"name": name, "mimeType": "image/png", "buffer": encode(picture)}
 
 
-@pytest.mark.parametrize("mark", ["box", "circle", "stroke"])
-def test_marks_reach_the_model_in_both_rows_and_never_the_result(ideal_model, mark):
-    image, _, area = two_words()
-    result = answer(Predictor.load(TINY), image, Paint(area, mark, "blue"), ())
-
-    def blue(pixels):
-        return (np.asarray(pixels, int) @ [-1, -1, 1]) > 80
-
-    demonstration, query = np.split(ideal_model[-1][0, 0, :, :64], 2)
-    assert blue(demonstration).any() and blue(query[:, :20]).any()
-    assert not blue(query[:, 32:]).any()
-    np.testing.assert_array_equal(result.demonstration.image, demonstration)
-    assert not blue(result.prediction.erased).any()
-    with pytest.raises(InputError, match="Paint over the words"):
-        answer(Predictor.load(TINY), image, Paint(None, mark), ())
+def is_like(color, expected):
+    return abs(np.subtract(color[:3], expected)).max() < 13
 
 
-def test_a_model_that_copies_the_mark_leaves_none_of_it(ideal_model, monkeypatch):
-    def copying(cfg, params, grids, hidden):
-        query = np.asarray(grids)[:, 0, 64:, :64].astype(np.float32)
-        return ideal(cfg, params, grids, hidden) | {"erased": (query - 1).clip(0)}
+class Site:
+    """The server, in this process, so that a test can hold up its model or restart it."""
 
-    ideal = runner.predict_panels
-    monkeypatch.setattr(runner, "predict_panels", copying)
-    area = Image.new("L", (64, 64))
-    area.paste(255, (6, 6, 26, 34))
-    result = answer(Predictor.load(TINY), Image.fromarray(scene()[0]), Paint(area, "box"), ())
-    assert (np.asarray(result.prediction.erased, int) @ [1, -1, -1]).max() < 0
+    def __init__(self):
+        self.port, self.grids = 0, []
+        self.entered, self.may_go_on = threading.Event(), threading.Event()
+        self.may_go_on.set()
+
+    def predict(self, *arguments):
+        self.grids.append(np.asarray(arguments[2]))
+        self.entered.set()
+        assert self.may_go_on.wait(60)
+        return thin_strokes(*arguments)
+
+    def start(self, mark=None):
+        listener = socket.create_server(("127.0.0.1", self.port))
+        self.port = listener.getsockname()[1]
+        app = server.build(Finder(Predictor.load(TINY), mark=mark))
+        self._server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+        self._thread = threading.Thread(target=self._server.run, args=([listener],))
+        self._thread.start()
+
+    def stop(self):
+        self.may_go_on.set()
+        self._server.should_exit = True
+        self._thread.join()
 
 
 @pytest.fixture
-def served(tmp_path, monkeypatch):
-    needs("gradio", "app")
-    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    process = start_command("app", f"--checkpoint={TINY}", f"--port={port}", cwd=tmp_path)
-    try:
-        # Gradio prints its address, checks the page within 3 s, and then prints one line more.
-        assert any(str(port) in line for line in process.stdout), process.stderr.read()
-        assert process.stdout.readline(), process.stderr.read()
-        sockets = psutil.Process(process.pid).net_connections()
-        assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        process.send_signal(signal.SIGTERM)
-        process.communicate(timeout=60)
+def site(monkeypatch):
+    site = Site()
+    monkeypatch.setattr(runner, "predict_panels", site.predict)
+    site.start()
+    yield site
+    site.stop()
 
 
-def paint_on_the_left(page):
-    """Goes by the screen, since the editor drops strokes made before its grey picture is ready."""
-    editor, deadline = page.locator("#editor"), time.monotonic() + 120
-    while time.monotonic() < deadline:
-        if not (box := editor.locator("canvas").first.bounding_box()):
-            continue
-        x, y = box["x"] + box["width"] * 0.42, box["y"] + box["height"] * 0.3
-        spot = page.screenshot(clip={"x": x, "y": y + 50, "width": 1, "height": 1})
-        red, _, blue = Image.open(io.BytesIO(spot)).convert("RGB").getpixel((0, 0))
-        if red > blue + 60:
-            return
-        if red < 128:
-            editor.get_by_role("button", name="Brush", exact=True).click()
-            page.mouse.move(x, y)
-            page.mouse.down()
-            page.mouse.move(x, y + 100)
-            page.mouse.up()
-    pytest.fail("The paint never showed.")
+@pytest.fixture(scope="module")
+def browser():
+    quiet = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic"]
+    with sync_api.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="Run apt-get install chromium")
-def test_the_page_in_a_browser(served, tmp_path):
-    playwright = needs("playwright.sync_api", "dev")
-    photo, hostile = tmp_path / "shop.png", tmp_path / "<b>bold.png"
-    pixels = scene(1500, 900)[0]
-    photo.write_bytes(encode(Image.fromarray(pixels)))
-    hostile.write_text("no picture")
-    elsewhere = []
+@pytest.fixture
+def page(browser, site, request):
+    screen = SCREENS[getattr(request, "param", "desktop")]
+    with browser.new_context(reduced_motion="reduce", **screen) as context:
+        context.set_default_timeout(60_000)
+        page, faults, address = context.new_page(), [], f"http://127.0.0.1:{site.port}/"
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("request", lambda x: address in x.url or faults.append(x.url))
+        page.on("console", lambda x: "Security Policy" in x.text and faults.append(x.text))
+        page.goto(address)
+        yield page
+    assert not faults
 
-    def only_here(route):
-        if route.request.url.startswith(served):
-            return route.continue_()
-        elsewhere.append(route.request.url)
-        return route.abort()
 
-    with playwright.sync_playwright() as driver:
-        quiet = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-quic"]
-        browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
-        page = browser.new_page(viewport={"width": 1300, "height": 1000})
-        page.set_default_timeout(60_000)
-        page.route("http*://**", only_here)
-        page.goto(served)
+def settle(page):
+    expect(page.locator("#status")).not_to_have_attribute("data-kind", "busy")
+    page.evaluate("new Promise(requestAnimationFrame)")
 
-        def download(name):
-            with page.expect_download() as event:
-                page.locator(f"#downloads a[download^={name}]").click()
-            return np.asarray(Image.open(event.value.path()))
 
-        page.locator("#file input[type=file]").set_input_files(photo)
-        paint_on_the_left(page)
-        page.get_by_role("button", name="Erase", exact=True).last.click()
-        erased, mask = download("erased"), download("mask")
-        playwright.expect(page.locator("#pair img")).to_have_count(2, timeout=60_000)
-        page.locator("#mask img").wait_for()
-        if folder := os.environ.get("SCREENSHOTS"):
-            page.screenshot(path=f"{folder}/page.png", full_page=True)
-        changed = (erased != pixels).any(axis=-1)
-        assert mask.shape == (900, 1500) and changed[:, :750].any()
-        assert not changed[:, 750:].any()
+def choose(page, file):
+    with page.expect_file_chooser() as chooser:
+        press(page, "Open")
+    chooser.value.set_files(file)
+    settle(page)
 
-        page.locator("#file").get_by_role("button", name="Clear").click()
-        page.locator("#file input[type=file]").set_input_files(hostile)
-        page.get_by_text("is not an image").first.wait_for()
-        assert not page.locator(".toast-body b").count()
-        browser.close()
 
-    assert not elsewhere
-    with pytest.raises(urllib.error.HTTPError, match="403"):
-        urllib.request.urlopen(f"{served}/gradio_api/file={photo}")
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def on_screen(page, place):
+    """The picture lies in the middle of the canvas, at the zoom that the page states."""
+    box, zoom = page.locator("#view").bounding_box(), int(page.inner_text("#fit")[:-1]) / 100
+    x, y = np.subtract(place, 128) * zoom
+    return box["x"] + box["width"] / 2 + x, box["y"] + box["height"] / 2 + y
+
+
+def color_at(page, place):
+    settle(page)
+    x, y = on_screen(page, place)
+    spot = page.screenshot(clip={"x": x, "y": y, "width": 1, "height": 1})
+    return Image.open(io.BytesIO(spot)).getpixel((0, 0))
+
+
+def drag(page, *paths):
+    """One path for each finger. A desktop has a mouse in place of the one."""
+    if page.viewport_size == SCREENS["desktop"]["viewport"]:
+        page.mouse.move(*paths[0][0])
+        page.mouse.down()
+        for place in paths[0][1:]:
+            page.mouse.move(*place)
+        page.mouse.up()
+    else:
+        session = page.context.new_cdp_session(page)
+        for step, places in enumerate([*zip(*paths, strict=True), ()]):
+            kind = "touchStart" if step == 0 else "touchMove" if places else "touchEnd"
+            points = [{"x": x, "y": y, "id": i} for i, (x, y) in enumerate(places)]
+            session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+    settle(page)
+
+
+def brush(page, tool, place):
+    """Around a square of 32 pixels, which covers the blot."""
+    page.get_by_role("radio", name=tool).check()
+    page.get_by_label("Size").fill("100" if page.viewport_size["width"] > 400 else "48")
+    corners = np.add(place, [(-16, -16), (16, -16), (16, 16), (-16, 16), (0, 0)])
+    drag(page, [on_screen(page, corner) for corner in corners])
+
+
+def download(page, start=None):
+    with page.expect_download() as event:
+        (start or (lambda: press(page, "Download")))()
+    return Image.open(event.value.path()), event.value.suggested_filename
+
+
+def send(page, how, file):
+    """As when a file comes from outside the browser."""
+    script = """([how, name, content]) => {
+        const data = new DataTransfer();
+        data.items.add(new File([Uint8Array.fromBase64(content)], name));
+        const options = {bubbles: true, cancelable: true, dataTransfer: data, clipboardData: data};
+        const event = new (how === "drop" ? DragEvent : ClipboardEvent)(how, options);
+        return !document.querySelector("#view").dispatchEvent(event);
+    }"""
+    assert page.evaluate(script, [how, file["name"], base64.b64encode(file["buffer"]).decode()])
+
+
+@on_both_screens
+def test_the_example_is_cleaned_with_one_click(page):
+    press(page, "Try an example")
+    expect(page.get_by_role("slider", name="Before and after")).to_be_visible()
+    erased, name = download(page)
+    original = Image.open(server.STATIC / "example.jpg")
+    assert (erased.format, erased.size, name) == ("JPEG", original.size, "erased-example.jpg")
+    assert abs(np.asarray(erased, int) - original).max() > 50
+
+
+@on_both_screens
+def test_compare_erase_restore_undo_and_redo(page):
+    def has_ink():
+        shown = [not is_like(color_at(page, x), GROUND) for x in (LETTER, BLOT)]
+        erased = download(page)[0]
+        assert shown == [is_like(erased.getpixel(x), INK) for x in (LETTER, BLOT)]
+        return shown
+
+    choose(page, as_file(sign()))
+    assert has_ink() == [False, True]
+    drag(page, [on_screen(page, (2, 128)), on_screen(page, (90, 128))])
+    assert is_like(color_at(page, LETTER), INK)
+
+    brush(page, "Erase", BLOT)
+    assert has_ink() == [False, False]
+    brush(page, "Restore", np.add(LETTER, (-5, 0)))
+    page.get_by_role("radio", name="Erase").check()
+    assert has_ink() == [True, False]
+    for button, expected in [
+        ("Undo", [False, False]),
+        ("Undo", [False, True]),
+        ("Redo", [False, False]),
+        ("Restore all", [True, True]),
+        ("Undo", [False, False]),
+        ("Undo", [False, True]),
+    ]:
+        press(page, button)
+        assert has_ink() == expected, button
+    # Undo stops short of the picture itself.
+    expect(page.get_by_role("button", name="Undo")).to_be_disabled()
+    page.keyboard.press("Control+z")
+    assert has_ink() == [False, True]
+
+    press(page, "Highlight")
+    assert color_at(page, LETTER)[0] > 100 and is_like(color_at(page, (200, 200)), GROUND)
+    press(page, "Other downloads")
+    area, name = download(page, page.get_by_role("button", name="Erased area").click)
+    assert (area.getpixel(LETTER), area.getpixel(BLOT), name) == (255, 0, "area-sign.png")
+
+
+def test_the_keyboard_does_it_all(page):
+    with page.expect_file_chooser() as chooser:
+        page.keyboard.press("Control+o")
+    chooser.value.set_files(as_file(sign()))
+    settle(page)
+    page.get_by_role("slider", name="Before and after").press("End")
+    assert is_like(color_at(page, LETTER), INK)
+    for key in ["e", *"]" * 22, "ArrowUp", "Shift+ArrowDown", "Shift+ArrowDown"]:
+        page.keyboard.press(key)
+    for key in ["ArrowUp", "ArrowLeft", "Shift+ArrowRight", "Shift+ArrowRight"]:
+        page.keyboard.press(key)
+    erased, _ = download(page, lambda: page.keyboard.press("Control+s"))
+    assert is_like(erased.getpixel(BLOT), GROUND)
+    for _ in range(4):
+        page.keyboard.press("Control+z")
+    assert is_like(color_at(page, np.add(BLOT, (-15, -15))), INK)
+
+
+def test_the_brush_follows_the_zoom_and_the_pan(page):
+    choose(page, as_file(sign()))
+    fitted, start = page.inner_text("#fit"), np.array(on_screen(page, LETTER))
+    page.mouse.move(*start)
+    for _ in range(3):
+        zoom = page.inner_text("#fit")
+        page.mouse.wheel(0, -200)
+        expect(page.locator("#fit")).not_to_have_text(zoom)
+    drag(page, [start, start + np.array([60, -90])])
+    page.get_by_role("radio", name="Restore").check()
+    drag(page, [start + np.array([60, -90])])
+    erased = download(page)[0]
+    assert is_like(erased.getpixel((66, 100)), INK) and is_like(erased.getpixel((66, 108)), GROUND)
+    page.keyboard.press("0")
+    expect(page.locator("#fit")).to_have_text(fitted)
+
+
+@pytest.mark.parametrize("page", ["phone"], indirect=True)
+def test_on_a_phone_all_is_in_reach_and_moving_does_not_paint(page):
+    choose(page, as_file(sign()))
+    controls = page.locator("button:visible, input:visible").all()
+    assert len(controls) >= 15
+    for control in controls:
+        box = control.bounding_box()
+        assert min(box["width"], box["height"]) >= 44 and min(box["x"], box["y"]) >= 0, control
+        assert box["x"] + box["width"] <= 360 and box["y"] + box["height"] <= 640, control
+
+    fitted = int(page.inner_text("#fit")[:-1])
+    drag(page, [(180, 400), (180, 300), (180, 200)])
+    page.get_by_role("radio", name="Erase").check()
+    drag(page, [(150, 300), (120, 300)], [(210, 300), (240, 300)])
+    assert int(page.inner_text("#fit")[:-1]) == pytest.approx(2 * fitted, abs=2)
+    expect(page.get_by_role("button", name="Undo")).to_be_disabled()
+
+
+def test_the_last_of_several_quick_pictures_is_the_one_shown(page, site):
+    site.may_go_on.clear()
+    send(page, "drop", as_file(sign((120, 0, 0)), "first.png"))
+    assert site.entered.wait(60)
+    send(page, "paste", as_file(sign((0, 120, 0)), "second.png"))
+    send(page, "drop", as_file(sign(), "third.png"))
+    site.may_go_on.set()
+    assert is_like(color_at(page, LETTER), GROUND)
+    brush(page, "Erase", BLOT)
+    erased, name = download(page)
+    assert name == "erased-third.png" and is_like(erased.getpixel(BLOT), GROUND)
+    assert len(site.grids) == 2  # The one between was not worked on.
+
+    send(page, "paste", as_file(sign((0, 120, 0))))
+    assert is_like(color_at(page, LETTER), (0, 120, 0))
+
+
+def test_corrections_are_not_discarded_unasked(page):
+    choose(page, as_file(sign()))
+    brush(page, "Erase", BLOT)
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    choose(page, as_file(sign((0, 120, 0))))
+    assert is_like(color_at(page, np.add(BLOT, 8)), GROUND)
+    page.once("dialog", lambda dialog: dialog.accept())
+    choose(page, as_file(sign((0, 120, 0))))
+    assert is_like(color_at(page, np.add(BLOT, 8)), INK)
+
+
+def test_letters_on_a_clear_layer_leave_the_screen_and_the_download(page):
+    layer = Image.new("RGBA", (256, 256))
+    layer.paste((200, 0, 0, 255), (60, 70, 72, 130))
+    choose(page, as_file(layer))
+    assert np.ptp(color_at(page, LETTER)[:3]) == 0  # The grey of the checks.
+    assert download(page)[0].getpixel(LETTER)[3] == 0
+    brush(page, "Restore", LETTER)
+    assert is_like(color_at(page, LETTER), (200, 0, 0))
+    press(page, "Undo")
+    page.get_by_role("radio", name="Compare").check()
+    assert np.ptp(color_at(page, LETTER)[:3]) == 0
+
+
+def test_finding_nothing_is_a_warning(page):
+    choose(page, as_file(sign(has_text=False)))
+    expect(page.get_by_role("status")).to_contain_text("No text was found")
+    expect(page.get_by_role("status")).to_have_attribute("data-kind", "warning")
+    choose(page, as_file(sign()))
+    expect(page.get_by_role("status")).to_have_attribute("data-kind", "hint")
+
+
+def test_a_bad_file_is_named_as_text_and_the_picture_stays(page):
+    choose(page, as_file(sign(), name := "<b>bold é.png"))
+    send(page, "drop", {"name": "<i>notes.png", "buffer": b"no picture"})
+    expect(page.get_by_role("alert")).to_contain_text("<i>notes.png is not an image")
+    expect(page.locator("#name")).to_have_text(name)
+    assert not page.locator("b, i").count() and is_like(color_at(page, BLOT), INK)
+
+
+def test_a_lost_connection_is_explained_and_loses_no_work(page, site):
+    choose(page, as_file(sign()))
+    brush(page, "Restore", np.add(LETTER, (-5, 0)))
+    site.stop()
+    brush(page, "Erase", BLOT)
+    expect(page.get_by_role("alert")).to_contain_text("connection to the server is lost")
+    site.start()
+    press(page, "Try again")
+    assert is_like(color_at(page, BLOT), GROUND) and is_like(color_at(page, LETTER), INK)
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+@on_both_screens
+def test_a_demonstration_of_ones_own_and_the_way_back(page, site):
+    def shown():
+        settle(page)
+        return site.grids[-1][0, 0, :64, :64]
+
+    choose(page, as_file(sign()))
+    default = shown()
+    brush(page, "Erase", BLOT)
+    press(page, "Demonstration")
+    page.get_by_label("Show the model").select_option("")
+    page.get_by_label("A picture with text").set_input_files(as_file(sign((0, 99, 0))))
+    page.get_by_label("The same picture").set_input_files(as_file(sign((0, 99, 0), False)))
+    page.get_by_label("A mask").set_input_files(as_file(sign((0, 0, 0))))
+    press(page, "Apply")
+    assert tuple(shown()[0, 0]) == (0, 99, 0) and is_like(color_at(page, BLOT), GROUND)
+    press(page, "Demonstration")
+    press(page, "Use the default")
+    np.testing.assert_array_equal(shown(), default)
+
+
+def test_marks_are_offered_only_on_request(page, site):
+    choose(page, as_file(sign()))
+    expect(page.get_by_role("radio")).to_have_count(3)
+    site.stop()
+    site.start(mark="red_box")
+    page.reload()
+    choose(page, as_file(sign()))
+    assert is_like(color_at(page, LETTER), INK)
+    brush(page, "Mark", np.add(LETTER, (-5, 0)))
+    assert is_like(color_at(page, LETTER), GROUND)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_the_command_serves_loopback_and_stops_quietly_in_mid_run(tmp_path, monkeypatch, stop):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    with contextlib.ExitStack() as stack:
+        pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor())
+        # A shell ignores SIGINT for a job in the background, and a child would inherit that.
+        stack.callback(signal.signal, stop, signal.signal(stop, signal.default_int_handler))
+        process = start_command("app", f"--checkpoint={TINY}", "--port=0")
+        stack.callback(process.kill)
+        address = re.search(r"http://\S+", process.stdout.readline())[0]
+        assert {x.laddr.ip for x in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
+
+        files = {"image": encode(Image.fromarray(scene(900, 600)[0]))}
+        options = {"files": files, "timeout": 120, "trust_env": False}
+        posts = [pool.submit(httpx2.post, f"{address}/api/erase", **options) for _ in range(4)]
+        assert next(concurrent.futures.as_completed(posts)).result().status_code == 200
+        process.send_signal(stop)
+        assert process.communicate(timeout=60) == ("", "") and process.returncode == 0
+    assert not list(tmp_path.glob("context_jax-*"))
+
+
+def test_a_port_that_is_taken_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        _, errors = run_command("app", f"--port={taken.getsockname()[1]}", status=1)
+    assert "Try another --port" in errors

@@ -119,7 +119,7 @@ async function open(file, shown = demonstration) {
       current?.close();
       [current, demonstration] = [picture, shown];
       if (!isSame) {
-        viewer.split = 0.5;
+        viewer.reveal();
         chooseTool(server.marks ? "mark" : "compare");
       }
     } finally {

@@ -2,8 +2,9 @@
 // Places are [x, y], in CSS pixels of the canvas unless they are said to be the picture's.
 
 const PAINT = { erase: "#ff2d7880", restore: "#10b98180", mark: "#ffc40080" };
-const PADDING = 16;
+const PADDING = 20;
 const MOST_ZOOM = 32;
+const SWEEP_MS = 900;
 
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
@@ -14,7 +15,7 @@ export class Viewer {
   tool = "compare";
   isHighlighted = false;
   /** The slider's place, as a share of the visible width. */
-  split = 0.5;
+  split = 0;
   /** The stroke that is being drawn. */
   stroke = null;
   zoom = 1;
@@ -22,6 +23,7 @@ export class Viewer {
   #corner = [0, 0];
   #isFitted = true;
   #frame = 0;
+  #sweep = 0;
   #checks = checkerboard();
 
   constructor(canvas, divider, zoomLabel) {
@@ -78,7 +80,20 @@ export class Viewer {
     this.draw();
   }
 
+  /** Sweeps the slider across the picture, to uncover all of the result. */
+  reveal() {
+    const start = performance.now();
+    const isStill = matchMedia("(prefers-reduced-motion)").matches;
+    const step = () => {
+      const done = isStill ? 1 : Math.min((performance.now() - start) / SWEEP_MS, 1);
+      this.slideTo((1 + Math.cos(Math.PI * done)) / 2);
+      if (done < 1) this.#sweep = requestAnimationFrame(step);
+    };
+    step();
+  }
+
   slideTo(split) {
+    cancelAnimationFrame(this.#sweep);
     this.split = clamp(split, 0, 1);
     this.draw();
   }
