@@ -240,6 +240,12 @@ def test_a_mark_reaches_the_model_and_never_the_result(grids, monkeypatch, mark)
     assert (erased[other] == 250).all() and abs(erased - np.int16(EVEN))[~other].max() < 13
 
 
+def test_a_mark_erases_the_alpha_too(grids):
+    client = connect(Finder(Predictor.load(TINY), mark="red_box"))
+    picture = add(client, png(np.dstack([np.full_like(EVEN, 255), letter() * np.uint8(255)])))
+    assert not pixels_of(after(client, picture, OVER_LETTER | {"tool": "mark"}))[..., 3].any()
+
+
 def test_a_model_of_masks_alone_erases_with_the_shipped_fill(grids):
     predictor = Predictor.load(TINY)
     object.__setattr__(predictor.config, "outputs", ("mask",))

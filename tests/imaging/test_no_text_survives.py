@@ -16,7 +16,6 @@ from stand_in import EVEN, LETTERED, TINY, erase, letter
 from support import call_main, encode
 
 from context_jax import Predictor
-from context_jax.app.request import Paint, answer
 from context_jax.config import SmallConfig
 from context_jax.imaging import images, modes
 from context_jax.weights import backbone
@@ -213,14 +212,6 @@ def test_what_is_hidden_outside_the_region_stays(predictor):
     region[:28] = True
     erased = predictor(pixels, region).erased
     assert (erased[:28, :, :3] == EVEN[:28]).all() and (erased[28:] == pixels[28:]).all()
-
-
-def test_the_pages_marks_erase_the_alpha_too(predictor):
-    layer = Image.fromarray(np.dstack([np.full_like(EVEN, 255), letter() * np.uint8(255)]))
-    area = Image.new("L", (64, 64))
-    area.paste(255, (12, 12, 42, 44))
-    erased = answer(predictor, layer, Paint(area, "box"), ()).prediction.erased
-    assert not np.asarray(erased)[..., 3].any()
 
 
 def test_plain_files_load_no_other_codecs(tmp_path):
