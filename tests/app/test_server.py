@@ -106,7 +106,9 @@ def test_a_download_is_the_file_that_predict_writes(client, tmp_path, keep):
 def test_brushes_erase_restore_and_undo_in_the_files_own_levels(client, kind):
     span = kind.high - kind.low
     grey = (kind.low + BLOTTED[..., 0] / 255 * span).round().astype(kind.dtype)
-    values = np.dstack([np.full_like(grey, kind.opaque) if x == "A" else grey for x in kind.channels])
+    values = np.dstack(
+        [np.full_like(grey, kind.opaque) if x == "A" else grey for x in kind.channels]
+    )
     picture = add(client, write(kind, values))
     ground, y, x = values[0, 0].astype(int), *np.indices((64, 64))
 
@@ -191,7 +193,7 @@ def test_demonstrations_reach_the_model_and_the_default_returns(grids, tmp_path)
     def shown(name=None, **files):
         data = {"demonstration": name} if name else {}
         pixels_of(client.post("/api/erase", data=data, files={"image": png(EVEN), **files}))
-        return grids[-1][0, 0, :64, :64]
+        return grids[-1][0, 0, :64]
 
     names = client.get("/api/model").json()["demonstrations"]
     default, *others = (shown(name).tobytes() for name in names)
@@ -199,7 +201,7 @@ def test_demonstrations_reach_the_model_and_the_default_returns(grids, tmp_path)
     assert default == others[1] and len(set(others)) == len(others)
 
     own = {"demo_image": png(BLOTTED), "demo_erased": png(EVEN), "demo_mask": png(letter())}
-    np.testing.assert_array_equal(shown(**own), BLOTTED)
+    np.testing.assert_array_equal(shown(**own)[:, :128], np.hstack([BLOTTED, EVEN]))
     assert shown().tobytes() == default
 
     response = client.post("/api/erase", files={"image": png(EVEN), "demo_image": png(EVEN)})

@@ -112,6 +112,7 @@ def page(browser, site, request):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("request", lambda x: address in x.url or faults.append(x.url))
         page.on("console", lambda x: "Security Policy" in x.text and faults.append(x.text))
+        page.on("filechooser", lambda _: None)  # Asked for later, a quick one could be missed.
         page.goto(address)
         yield page
     assert not faults
@@ -404,6 +405,7 @@ def test_the_command_serves_loopback_and_stops_quietly_in_mid_run(tmp_path, monk
         stack.callback(signal.signal, stop, signal.signal(stop, signal.default_int_handler))
         process = start_command("app", f"--checkpoint={TINY}", "--port=0")
         stack.callback(process.kill)
+        assert "Not used" in process.stderr.readline()  # Of the checkpoint's tensors.
         address = re.search(r"http://\S+", process.stdout.readline())[0]
         assert {x.laddr.ip for x in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
 

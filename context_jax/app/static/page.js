@@ -243,7 +243,10 @@ addEventListener("keydown", (event) => {
   }
 });
 
-addEventListener("paste", (event) => $("#steering").open || openFirst([...event.clipboardData.files]));
+addEventListener("paste", (event) => {
+  event.preventDefault();
+  if (!$("#steering").open) openFirst([...event.clipboardData.files]);
+});
 for (const type of ["dragover", "dragleave", "drop"]) {
   addEventListener(type, (event) => {
     if (event.target.type === "file") return; // The demonstration's own fields take a drop.

@@ -74,8 +74,9 @@ export class Viewer {
 
   pan(by) {
     this.#corner = this.#corner.map((x, i) => {
-      const spare = this.room[i] - this.#size[i] * this.zoom;
-      return spare >= 0 ? spare / 2 : clamp(x + by[i], spare - 4 * PADDING, 4 * PADDING);
+      const [middle, side] = [this.middle[i], this.#size[i] * this.zoom];
+      if (this.zoom <= this.#fittingZoom) return middle - side / 2;
+      return clamp(x + by[i], middle - side, middle);
     });
     this.draw();
   }
