@@ -88,7 +88,7 @@ def build(finder: Finder, labels: LabelFormat = LabelFormat()) -> FastAPI:  # no
             height=editor.whole[3],
             shrink=editor.shrink,
             found=editor.found,
-            erased=editor.area.any(),
+            erased=bool(editor.area.any()),
             changed=changed,
         )
 

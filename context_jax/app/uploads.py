@@ -48,7 +48,9 @@ def read_demonstration(
     def read(upload: UploadFile) -> records.File:
         return records.File(name_of(upload), read_photo(upload).content)
 
-    record = records.Record("", read(image), erased and read(erased), mask and read(mask))
+    record = records.Record(
+        "", read(image), read(erased) if erased else None, read(mask) if mask else None
+    )
     return records.decode(record, labels, check=True)
 
 
