@@ -248,11 +248,10 @@ def test_a_mark_erases_the_alpha_too(grids):
     assert not pixels_of(after(client, picture, OVER_LETTER | {"tool": "mark"}))[..., 3].any()
 
 
-def test_a_model_of_masks_alone_erases_with_the_shipped_fill(grids):
+def test_a_model_of_masks_alone_erases_with_the_shipped_fill(monkeypatch):
     predictor = Predictor.load(TINY)
     object.__setattr__(predictor.config, "outputs", ("mask",))
-    rule = runner.predict_panels
-    runner.predict_panels = lambda *x: {"mask": rule(*x)["mask"]}  # Until `grids` undoes its own.
+    monkeypatch.setattr(runner, "predict_panels", lambda *x: {"mask": thin_strokes(*x)["mask"]})
     response = connect(Finder(predictor)).post("/api/erase", files={"image": png(LETTERED)})
     assert abs(pixels_of(response) - np.int16(EVEN)).max() < 13
 

@@ -37,7 +37,7 @@ function status() {
   if (!current) return ["", ""];
   if (current.strokes !== current.applied) return ["warning", "Your last change is not applied."];
   if (!current.state.found && !current.strokes.length && !server.marks) {
-    return ["warning", "No text was found, so nothing was erased. Use Erase to brush over any."];
+    return ["warning", "No text was found. If there is some, choose Erase and brush over it."];
   }
   return ["hint", HINTS[viewer.tool]];
 }
@@ -112,25 +112,21 @@ async function open(file, shown = demonstration) {
   }, () => {}); // The server reads more formats than the browser does.
 
   await attempt(async () => {
-    try {
-      await picture.update();
-      if (picture.isClosed) return;
-      if (!isSame && hasUnsavedWork() && !confirm("Discard your corrections to the last picture?")) return;
-      current?.close();
-      [current, demonstration] = [picture, shown];
-      if (!isSame) {
-        viewer.reveal();
-        chooseTool(server.marks ? "mark" : "compare");
-      }
-    } finally {
-      if (current !== picture) picture.close();
-      if (opening === picture) {
-        opening = viewer.placeholder = null;
-        render();
-        if (!isSame) viewer.fit();
-      }
-    }
+    await picture.update();
+    if (picture.isClosed) return;
+    if (!isSame && hasUnsavedWork() && !confirm("Discard your corrections to the last picture?")) return;
+    current?.close();
+    [current, demonstration] = [picture, shown];
+    if (isSame) return;
+    chooseTool(server.marks ? "mark" : "compare");
+    viewer.reveal();
   }, () => open(file, shown));
+
+  if (current !== picture) picture.close();
+  if (opening !== picture) return;
+  opening = viewer.placeholder = null;
+  render();
+  if (!isSame) viewer.fit();
 }
 
 function edit(change) {

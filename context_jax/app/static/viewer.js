@@ -136,7 +136,7 @@ export class Viewer {
     if (picture?.state) {
       const { before, after, area } = picture.layers;
       context.fillStyle = context.createPattern(this.#checks, "repeat");
-      context.fillRect(left, top, right - left, bottom - top);
+      context.fillRect(left + 1, top + 1, right - left - 2, bottom - top - 2); // Or they fringe it.
       if (isComparing) paint(before, left, split);
       paint(after, isComparing ? split : left, right);
       if (this.tool === "restore") paint(before, left, right, 0.35);
