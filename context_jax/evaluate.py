@@ -72,7 +72,8 @@ def _parser() -> argparse.ArgumentParser:
         nargs="+",
         action="extend",
         metavar="SCORES",
-        help="two or more --output folders of this command; says which is better",
+        help="two or more --output folders of this command; says which is better. Join the "
+        "folders of one variant's seeds with commas",
     )
     add("--by", help="with --compare: the score by which images are listed")
     add(

@@ -24,10 +24,14 @@ def mean_over_trials(
     return {name: values.mean(-1) for name, values in pooling.scores(sums).items()}
 
 
-def resample(results: Sequence[Terms], seed: int) -> list[dict[str, Float[np.ndarray, " draw"]]]:
+def resample(
+    results: Sequence[Terms], seed: int, runs: Sequence[int] = ()
+) -> list[dict[str, Float[np.ndarray, " draw"]]]:
     """Each result's scores on sets of images drawn with replacement.
 
     All results and trials get the same sets, so that a hard image cancels out of a difference.
+    A result may hold the trials of several training `runs`. The error of their mean is then drawn
+    from Student's t, since resampling so few would understate it.
     """
     rng, count = np.random.default_rng(seed), len(results[0])
     total, step = int(np.clip(_DRAWS // count, *_RESAMPLES)), max(_DRAWS_AT_ONCE // count, 1)
@@ -37,7 +41,12 @@ def resample(results: Sequence[Terms], seed: int) -> list[dict[str, Float[np.nda
         times = np.array([np.bincount(each, minlength=count) for each in picks], np.float64)
         for terms, out in zip(results, sums, strict=True):
             out[start : start + step] = np.tensordot(times, terms, 1)
-    return [mean_over_trials(each) for each in sums]
+    draws = [mean_over_trials(each) for each in sums]
+    for terms, n, scores in zip(results, runs, draws, strict=False):
+        by_run = mean_over_trials(terms.sum(0).reshape(n, -1, terms.shape[-1])) if n > 1 else {}
+        for name, values in by_run.items():
+            scores[name] += rng.standard_t(n - 1, total) * values.std(ddof=1) / math.sqrt(n)
+    return draws
 
 
 def interval(draws: Float[np.ndarray, " draw"], images: int) -> Interval | None:

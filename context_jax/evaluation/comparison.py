@@ -22,13 +22,14 @@ _RANKED_BY = ("fgiou", "psnr", "readable", "damage")
 
 
 class Result(NamedTuple):
-    """The folder that one evaluation wrote."""
+    """The folder that one evaluation wrote, or those of several seeds of one variant."""
 
     folder: str
     protocol: str
     digests: dict[str, str]  # By name, in the order of `terms`.
     terms: bootstrap.Terms
     summary: dict[str, Any]  # The content of metrics.json.
+    seeds: int = 1  # Their trials follow each other in `terms`.
 
 
 class Change(NamedTuple):
@@ -61,10 +62,12 @@ class Pair:
 
 def compare(cfg: CompareConfig, output: Path | None) -> str:
     """Compares each result with each earlier one. Writes comparison.json, and returns the table."""
-    results = [_read(folder) for folder in cfg.compare]
+    results = [_read_seeds(folders) for folders in cfg.compare]
     for other in results[1:]:
         _check_comparable(results[0], other)
-    draws = bootstrap.resample([result.terms for result in results], cfg.seed)
+    draws = bootstrap.resample(
+        [result.terms for result in results], cfg.seed, [x.seeds for x in results]
+    )
     pairs = [
         _pair(results, draws, first, second, cfg.by)
         for first, second in itertools.combinations(range(len(results)), 2)
@@ -74,6 +77,23 @@ def compare(cfg: CompareConfig, output: Path | None) -> str:
         content |= {"seed": cfg.seed, "pairs": [_as_json(pair, results) for pair in pairs]}
         write_file(output / "comparison.json", json.dumps(content, indent=2) + "\n")
     return _table(results, pairs)
+
+
+def _read_seeds(names: str) -> Result:
+    if "," not in names or location(names).exists():
+        return _read(names)
+    runs = [_read(name) for name in dict.fromkeys(names.split(","))]
+    for run in runs:
+        _check_comparable(runs[0], run)
+        if run.terms.shape != runs[0].terms.shape:
+            raise InputError(f"The seeds {names} must be scored with the same --trials.")
+    fids, key = [run.summary.get("fid") for run in runs], "scores_that_read_the_label"
+    summary = {
+        "fid": None if None in fids else float(np.mean(np.array(fids))),
+        key: [score for run in runs for score in run.summary.get(key, ())],
+    }
+    terms = np.concatenate([run.terms for run in runs], axis=1)
+    return runs[0]._replace(folder=names, terms=terms, summary=summary, seeds=len(runs))
 
 
 def _read(name: str) -> Result:

@@ -101,6 +101,23 @@ def test_a_paired_interval_matches_scipys(compare, tmp_path, score):
     assert_same_interval(pair["scores"][score]["interval"], scipy_interval(change, 30))
 
 
+def test_pooled_seeds_get_students_interval_if_the_images_add_no_doubt(compare, tmp_path):
+    base, gains = measured(1000)["psnr"], np.array([0.2, 1.0, 0.3, 1.5, 0.6, 0.9])
+    plain = write(tmp_path / "a,b", {"psnr": base})  # A comma may be part of one name.
+    seeds = [
+        write(tmp_path / str(i), *[{"psnr": base + x}] * 2, summary={"fid": i})
+        for i, x in enumerate(gains)
+    ]
+    pooled = ",".join(map(str, seeds))
+    against_plain, _, against_first = compare(plain, pooled, seeds[0])
+    assert against_plain["scores"]["psnr"]["difference"] == pytest.approx(gains.mean())
+    want = stats.ttest_1samp(gains, 0).confidence_interval()
+    assert_same_interval(against_plain["scores"]["psnr"]["interval"], want)
+    assert against_first["scores"]["fid"]["first"] == 2.5
+    with pytest.raises(InputError, match="the same --trials"):
+        compare(plain, f"{seeds[0]},{write(tmp_path / 'once', {'psnr': base})}")
+
+
 def test_one_method_against_itself_gets_a_verdict_one_time_in_twenty(monkeypatch):
     monkeypatch.setattr(bootstrap, "_RESAMPLES", (1000, 1000))
     wrong = []
