@@ -1,4 +1,7 @@
-"""A stand-in for Cloud Storage on loopback: as much of its JSON API as our libraries use."""
+"""A stand-in for Cloud Storage on loopback: as much of its two APIs as our libraries use.
+
+The libraries keep their defaults. Only their addresses and their token are replaced.
+"""
 
 import base64
 import contextlib
@@ -6,20 +9,68 @@ import email
 import http.server
 import itertools
 import json
+import os
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+import google.auth
 import google_crc32c
+import grpc
+from gcsfs.extended_gcsfs import ExtendedGcsFileSystem
+from google.api_core import grpc_helpers, grpc_helpers_async
+from google.cloud import storage_control_v2 as control
+from google.oauth2.credentials import Credentials
+from google.protobuf.empty_pb2 import Empty
 
-NOW = "2025-01-01T00:00:00.000Z"
+NOW, TOKEN = "2025-01-01T00:00:00.000Z", "stand-in"
+CALLS = "GetStorageLayout", "GetFolder", "CreateFolder", "DeleteFolder", "ListFolders"
 
 
 class Storage:
-    def __init__(self):
+    """With a hierarchical namespace, a folder is made by its first object and outlives its last."""
+
+    def __init__(self, is_hierarchical=False):
         self.objects, self.uploads, self.generations = {}, {}, itertools.count(1)
+        self.is_hierarchical, self.folders, self.askers = is_hierarchical, set(), set()
+
+    def make_folders(self, name):
+        if self.is_hierarchical:
+            self.folders |= {name[: slash.end()] for slash in re.finditer("/", name)}
+
+    def control(self, call, request, context):
+        """The Storage Control API, which is gRPC."""
+        path = request.parent if call in ("CreateFolder", "ListFolders") else request.name
+        _, _, _, bucket, *rest = path.split("/", 5)
+        root = f"projects/_/buckets/{bucket}/folders/"
+        if bucket != "bucket":
+            codes = grpc.StatusCode
+            context.abort(codes.PERMISSION_DENIED if bucket == "private" else codes.NOT_FOUND, "")
+        if call == "GetStorageLayout":
+            self.askers.add("gcsfs" if "gcsfs" in str(context.invocation_metadata()) else "orbax")
+            namespace = {"enabled": self.is_hierarchical}
+            return control.StorageLayout(location_type="region", hierarchical_namespace=namespace)
+        if call == "ListFolders":
+            names = sorted(x for x in self.folders if x.startswith(request.prefix))
+            return control.ListFoldersResponse(folders=[{"name": root + x} for x in names])
+        name = (rest[1] if rest else request.folder_id).rstrip("/") + "/"
+        if call == "CreateFolder":
+            if name in self.folders:
+                context.abort(grpc.StatusCode.ALREADY_EXISTS, name)
+            self.make_folders(name)
+        elif name not in self.folders:
+            context.abort(grpc.StatusCode.NOT_FOUND, name)
+        elif call == "DeleteFolder":
+            if any(x.startswith(name) for x in [*self.objects, *self.folders - {name}]):
+                context.abort(grpc.StatusCode.FAILED_PRECONDITION, "The folder is not empty.")
+            self.folders.remove(name)
+            return Empty()
+        return control.Folder(name=root + name)
 
     def put(self, name, content):
+        self.make_folders(name)
         self.objects[name] = content, next(self.generations)
         return self.describe(name)
 
@@ -36,8 +87,11 @@ class Storage:
         route = re.search(
             r"/b/([^/]+)(/o)?/?([^/]*)(?:/(\w+)To(?:/b/\w+)?/o/(.+))?", urlsplit(url).path
         )
-        if route and route[1] == "private":
+        # Google's own clients send no token to a stand-in.
+        if headers["Authorization"] != f"Bearer {TOKEN}" and "gcsfs" in str(headers):
             return 401, {"error": {"code": 401, "message": "Anonymous caller."}}
+        if route and route[1] == "private":
+            return 403, {"error": {"code": 403, "message": "The caller has no access."}}
         if not route or route[1] != "bucket":
             return 404, {"error": {"code": 404, "message": "The bucket does not exist."}}
         if not route[2]:
@@ -76,7 +130,8 @@ class Storage:
 
     def list(self, query):
         prefix, items, folders = query.get("prefix", ""), [], set()
-        for name in sorted(self.objects):
+        has_folders = query.get("includeFoldersAsPrefixes", "").lower() == "true"
+        for name in sorted([*self.objects, *(self.folders - {prefix} if has_folders else ())]):
             inside = query.get("startOffset", "") <= name < query.get("endOffset", "\uffff")
             if inside and name.startswith(prefix):
                 head, slash, _ = name[len(prefix) :].partition("/")
@@ -107,6 +162,20 @@ def unpack(headers, body):
     parts = body.split(b"--" + boundary)[1:3]
     about, body = (re.split(rb"\r?\n\r?\n", part, maxsplit=1)[1] for part in parts)
     return json.loads(about)["name"], body[: -2 if about.endswith(b"\r\n") else -1]
+
+
+def redirect(patch):
+    """For what no variable moves: the gRPC address, which would be Google's, and the token."""
+    address = os.environ["STAND_IN_CONTROL"]
+
+    def async_channel(*_, interceptors=None, options=None, **__):
+        return grpc.aio.insecure_channel(address, options, interceptors=interceptors)
+
+    patch(grpc_helpers, "create_channel", lambda *_, **__: grpc.insecure_channel(address))
+    patch(grpc_helpers_async, "create_channel", async_channel)
+    patch(ExtendedGcsFileSystem, "_serves_control_api", lambda _: True)  # As it takes Google to.
+    # Last, since without credentials no library opens a channel. These have no address to renew at.
+    patch(google.auth, "default", lambda *_, **__: (Credentials(TOKEN), "project"))
 
 
 @contextlib.contextmanager
@@ -143,6 +212,27 @@ def serving(storage):
     class Server(http.server.ThreadingHTTPServer):
         request_queue_size = 256
 
+    def handler(call):
+        def respond(request, context):
+            with lock:
+                return storage.control(call, request, context)
+
+        def serialize(x):
+            return b"" if isinstance(x, Empty) else type(x).serialize(x)
+
+        request = getattr(control, f"{call}Request")
+        return grpc.unary_unary_rpc_method_handler(respond, request.deserialize, serialize)
+
+    methods, service = (
+        {call: handler(call) for call in CALLS},
+        "google.storage.control.v2.StorageControl",
+    )
+    rpc = grpc.server(
+        ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler(service, methods)]
+    )
+    control_port, tests = rpc.add_insecure_port("127.0.0.1:0"), Path(__file__).parent
+    rpc.start()
+    paths = tests / "bucket_site", tests, *filter(None, [os.environ.get("PYTHONPATH")])
     with Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         address = f"127.0.0.1:{server.server_port}"
@@ -150,13 +240,13 @@ def serving(storage):
             "STORAGE_EMULATOR_HOST": f"http://{address}",
             "CLOUD_STORAGE_EMULATOR_ENDPOINT": f"http://{address}",
             "TENSORSTORE_GCS_HTTP_URL": f"http://{address}",
-            "TENSORSTORE_GCS_BACKEND": "gcs",
-            "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
+            "STAND_IN_CONTROL": f"127.0.0.1:{control_port}",
+            "PYTHONPATH": os.pathsep.join(map(str, paths)),
+            "GOOGLE_AUTH_TOKEN_FOR_TESTING": TOKEN,
             "GOOGLE_APPLICATION_CREDENTIALS": "/nonexistent",
             "GCE_METADATA_ROOT": address,
             "GCE_METADATA_HOST": address,
             "GCE_METADATA_IP": address,
-            "FSSPEC_GCS_TOKEN": "anon",
-            "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
         }
         server.shutdown()
+    rpc.stop(None)

@@ -1,7 +1,6 @@
 """Workdirs, checkpoints and data under gs://, against a stand-in for Cloud Storage."""
 
 import json
-import os
 import re
 import signal
 import threading
@@ -24,8 +23,9 @@ LOCK = "gs://bucket/run/.lock"
 
 
 @pytest.fixture
-def storage(monkeypatch):
-    with bucket.serving(storage := bucket.Storage()) as environment:
+def storage(monkeypatch, request):
+    storage = bucket.Storage(is_hierarchical=getattr(request, "param", "") == "hierarchical")
+    with bucket.serving(storage) as environment:
         for name, value in environment.items():
             monkeypatch.setenv(name, value)
         yield storage
@@ -34,8 +34,8 @@ def storage(monkeypatch):
 @pytest.fixture
 def client(storage, monkeypatch):
     """For a test that reaches the stand-in from this process, not from a command."""
-    address = os.environ["STORAGE_EMULATOR_HOST"]
-    files = gcsfs.core.GCSFileSystem(token="anon", endpoint_url=address, skip_instance_cache=True)
+    bucket.redirect(monkeypatch.setattr)
+    files = gcsfs.GCSFileSystem(skip_instance_cache=True)
     monkeypatch.setattr(lease.fsspec, "filesystem", lambda _: files)
     monkeypatch.setattr(backend.fsspec_backend, "fs", lambda _: files)
     monkeypatch.setattr(lease, "_BEAT", 0.1)
@@ -47,6 +47,7 @@ def copy(folder, storage, prefix):
             storage.put(f"{prefix}/{path.relative_to(folder)}", path.read_bytes())
 
 
+@pytest.mark.parametrize("storage", ["flat", "hierarchical"], indirect=True)
 def test_a_run_lives_in_a_bucket_from_its_data_to_its_scores(storage, tmp_path):
     copy(ROOT / "tests/formats/1/sets", storage, "sets")
     copy(write_folder(tmp_path / "held_out"), storage, "held out")
@@ -71,9 +72,9 @@ def test_a_run_lives_in_a_bucket_from_its_data_to_its_scores(storage, tmp_path):
 
     lines = storage.objects["run[1]/metrics.jsonl"][0].splitlines()
     assert [json.loads(line)["step"] for line in lines] == list(range(1, STEPS + 1))
-    steps = {
-        name.split("/")[2] for name in storage.objects if name.startswith("run[1]/checkpoints/")
-    }
+    names = [*storage.objects, *storage.folders]
+    steps = {match[1] for x in names if (match := re.match(r"run\[1]/checkpoints/([^/]+)", x))}
+    assert storage.askers == {"gcsfs", "orbax"}  # Each chooses its ways by the kind of bucket.
     assert steps == {str(STEPS)} and "run[1]/.lock" not in storage.objects
     assert other in storage.objects
     assert sum(name.startswith("run[1]/tensorboard/") for name in storage.objects) == 2
