@@ -54,6 +54,8 @@ def export(predictor: Predictor, cfg: ExportConfig, path: Path) -> None:
     build = _small if model.network == "small" else _paneled
     state, functions = build(predictor, model, shape)
     leaves, tree = jax.tree.flatten(jax.device_get(state))
+    if not all(np.isfinite(x).all() for x in leaves):  # It would pass for "no text".
+        raise InputError("Some of the model's weights are not numbers: they are damaged.")
     # NumPy's files have no bfloat16.
     weights = [x.view(np.uint16) if x.dtype == jnp.bfloat16 else x for x in leaves]
 

@@ -181,6 +181,12 @@ def test_a_model_that_needs_the_host_is_refused(export, tmp_path, changes):
     assert [path.name for path in tmp_path.iterdir()] == ["model.safetensors"]
 
 
+def test_weights_that_are_not_numbers_are_refused(export):
+    cfg, params = golden_weights()
+    with pytest.raises(InputError, match="damaged"):
+        export(Weights(cfg, jax.tree.map(lambda x: x * np.nan, params)), "--platform=tpu")
+
+
 def test_a_flag_is_never_ignored(export, tmp_path):
     for flag in ("--shape=0x5", "--shape=720p", "--platform=gpu"):
         with pytest.raises(InputError, match=flag.partition("=")[0]):
