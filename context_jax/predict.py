@@ -5,33 +5,39 @@ import sys
 from typing import Any
 
 from context_jax.config import flags
+from context_jax.config.options import EXTRAS
 from context_jax.utils.errors import run_command
 from context_jax.utils.files import digest, list_files, location
 
 # The options that a result does not depend on. For --demo, its files count instead.
 _NO_EFFECT = dict.fromkeys(["batch_size", "demo"])
+_AREAS = {
+    "mask": "exactly what to erase, in place of the text that the model finds",
+    "keep": "what must not change",
+    "region": "where erasing is allowed",
+}
 
 
 def main() -> None:
     args = _parser().parse_args()
     options = flags.load_options(args)
 
+    from context_jax.inference.area_files import AreaFiles
     from context_jax.inference.naming import plan_jobs, protect_inputs
 
-    as_png = args.format == "png"
-    jobs = plan_jobs(args.paths, args.output, as_png)
-    shown, regions = (
-        list_files(path) if path and path.is_dir() else [path] * bool(path)
-        for path in (args.demo, args.region)
-    )
-    protect_inputs(jobs, args.output, [*(job.source for job in jobs), *shown, *regions])
+    extras = [kind for kind in EXTRAS if kind in args.also]
+    jobs = plan_jobs(args.paths, args.output, args.format == "png", extras)
+    areas = [AreaFiles(role, path) for role in _AREAS if (path := getattr(args, role))]
+    shown = list_files(args.demo) if args.demo and args.demo.is_dir() else []
+    read = [*(job.source for job in jobs), *shown, *(x for each in areas for x in each.files)]
+    protect_inputs(jobs, args.output, read, extras)
 
     from context_jax.inference.file_run import FileRun
     from context_jax.inference.predictor import Predictor
     from context_jax.parallel import compilation
     from context_jax.weights.loading import resolve
 
-    run = FileRun(args.output, as_png, args.region, args.overwrite, args.keep_metadata)
+    run = FileRun(args.output, args.overwrite, args.keep_metadata, areas, extras)
     if jobs := run.screen(jobs):
         compilation.use_cache()
         checkpoint = resolve(args.checkpoint)
@@ -51,6 +57,12 @@ def _checkpoint_stamp(path: Any) -> object:
     return sorted((x.name, _checkpoint_stamp(x)) for x in path.iterdir() if x.name != "d")
 
 
+def _extras(text: str) -> list[str]:
+    if unknown := set(kinds := text.split(",")) - set(EXTRAS):
+        raise argparse.ArgumentTypeError(f"{min(unknown)!r} is not one of {', '.join(EXTRAS)}")
+    return kinds
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m context_jax.predict", description=__doc__)
     add, path = parser.add_argument, flags.local_path
@@ -68,11 +80,16 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="keep captions, titles and comments, which may repeat the erased words",
     )
+    for role, meaning in _AREAS.items():
+        forms = "a picture that is white there, a .json list of boxes, or a folder of those"
+        add(f"--{role}", type=path, action=flags.Once, help=f"{meaning}: {forms}")
     add(
-        "--region",
-        type=path,
-        action=flags.Once,
-        help="a mask, or a folder of masks, white where erasing is allowed",
+        "--also",
+        type=_extras,
+        action="extend",
+        default=[],
+        metavar="KIND,...",
+        help=f"more results to write: {', '.join(EXTRAS)}",
     )
     add("--overwrite", action="store_true", help="replace whatever is in the way of a result")
     flags.add_load_flags(parser)

@@ -29,7 +29,7 @@ def ours(folder: Path, seconds: float, checkpoint: str) -> Times:
     predictor = Predictor.load(checkpoint)
 
     def erase(output: Path) -> None:
-        run = FileRun(output, as_png=False, regions=None, overwrite=False)
+        run = FileRun(output)
         with contextlib.redirect_stderr(io.StringIO()):  # A progress bar for each pass.
             run.run(predictor, run.screen(plan_jobs([folder], output, as_png=False)), settings="")
         if run.failed:

@@ -21,6 +21,7 @@ CHECKPOINT_HELP = (
     "small (the default, which comes with the package), contextv or context (the paper's, fetched "
     "on first use), or a folder or file"
 )
+EXTRAS = ("area", "soft-mask", "text-layer", "boxes")  # What `predict --also` can write.
 MOST_SHOTS = 16  # Each demonstration costs as much as the query itself; the paper uses up to 5.
 _SMALL_WINDOW = 384  # The small network reads any size. Of a smaller one, too much is margin.
 

@@ -3,7 +3,7 @@
 import io
 import re
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from PIL import Image, PngImagePlugin
 from PIL.ExifTags import Base
@@ -46,9 +46,13 @@ def png(content: bytes, metadata: Metadata, labels: Iterable[Part] = ()) -> byte
         added.add_text(key, text)
     if metadata.comment:
         added.add_text("Comment", metadata.comment)
+    return png_file([header, *(chunk[:2] for chunk in added.chunks), *chunks])
+
+
+def png_file(chunks: Iterable[Part]) -> bytes:
     file = io.BytesIO()
-    file.write(content[:8])
-    for name, data in (header, *(chunk[:2] for chunk in added.chunks), *chunks):
+    file.write(b"\x89PNG\r\n\x1a\n")
+    for name, data in chunks:
         PngImagePlugin.putchunk(file, name, bytes(data))
     return file.getvalue()
 
@@ -90,30 +94,41 @@ def _segment(marker: int, body: bytes) -> bytes:
     return struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
 
 
-def webp_chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    offset, end = 12, min(8 + int.from_bytes(content[4:8], "little"), len(content))
-    while offset + 8 <= end:
+def riff_chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+    offset = 0
+    while offset + 8 <= len(content):
         name, size = struct.unpack_from("<4sI", content, offset)
         yield name, content[offset + 8 : offset + 8 + size]
         offset += 8 + size + size % 2
 
 
-def webp(content: bytes, metadata: Metadata) -> bytes:
-    chunks = {name: data for name, data in webp_chunks(content) if name in _WEBP_KEPT}
-    if header := chunks.get(b"VP8X"):  # Only the extended form has metadata, and flags for it.
-        flags = header[0] & ~12 | 8 * bool(metadata.exif) | 4 * bool(metadata.xmp)
-        chunks[b"VP8X"] = bytes([flags]) + header[1:]
-        chunks |= {b"EXIF": metadata.exif_bytes, b"XMP ": metadata.xmp}
-    body = b"".join(
+def riff(chunks: Iterable[tuple[bytes, bytes]]) -> bytes:
+    return b"".join(
         struct.pack("<4sI", name, len(data)) + data + bytes(len(data) % 2)
-        for name, data in chunks.items()
+        for name, data in chunks
         if data
     )
-    return struct.pack("<4sI4s", b"RIFF", len(body) + 4, b"WEBP") + body
 
 
-def _boxes(content: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """The parts of an AVIF or JPEG 2000 file, or of one of its boxes."""
+def webp_chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+    return riff_chunks(content[12 : 8 + int.from_bytes(content[4:8], "little")])
+
+
+def webp(content: bytes, metadata: Metadata) -> bytes:
+    return webp_file([x for x in webp_chunks(content) if x[0] in _WEBP_KEPT], metadata)
+
+
+def webp_file(chunks: list[tuple[bytes, bytes]], metadata: Metadata) -> bytes:
+    (name, header), *rest = chunks
+    if name == b"VP8X":  # Only the extended form has metadata, and flags for it.
+        flags = header[0] & ~12 | 8 * bool(metadata.exif) | 4 * bool(metadata.xmp)
+        header = bytes([flags]) + header[1:]
+        rest += [(b"EXIF", metadata.exif_bytes), (b"XMP ", metadata.xmp)]
+    return riff([(b"RIFF", b"WEBP" + riff([(name, header), *rest]))])
+
+
+def boxes(content: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The parts of an AVIF, JPEG 2000 or JPEG XL file, or of one of its boxes."""
     offset = 0
     while offset + 8 <= len(content):
         (size, name), start = struct.unpack_from(">I4s", content, offset), offset + 8
@@ -123,15 +138,15 @@ def _boxes(content: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield name, content[start:offset]
 
 
-def _joined(boxes: Iterable[tuple[bytes, bytes]]) -> bytes:
-    return b"".join(struct.pack(">I4s", len(data) + 8, name) + data for name, data in boxes)
+def joined(parts: Iterable[tuple[bytes, bytes]]) -> bytes:
+    return b"".join(struct.pack(">I4s", len(data) + 8, name) + data for name, data in parts)
 
 
 def avif(content: bytes, metadata: Metadata, stored: Image.Image) -> bytes | None:
     """Overwritten in place, as the file is full of offsets. None where that cannot clean it."""
-    boxes = list(_boxes(content))
-    index = dict(boxes).get(b"meta", b"")
-    if _joined(x for x in boxes if x[0] in (b"ftyp", b"meta", b"mdat")) != content:
+    parts = list(boxes(content))
+    index = dict(parts).get(b"meta", b"")
+    if joined(x for x in parts if x[0] in (b"ftyp", b"meta", b"mdat")) != content:
         return None
     if re.search(b"udes|altt|thmb|uri |uuid|free", index):  # Descriptions, thumbnails, the unknown.
         return None
@@ -163,7 +178,7 @@ def avif_subsampling(content: bytes) -> str:
 
 
 def _avif_property(content: bytes, name: bytes) -> bytes:
-    return dict(_boxes(content)).get(b"meta", b"").partition(name)[2]
+    return dict(boxes(content)).get(b"meta", b"").partition(name)[2]
 
 
 def with_avif_colors(content: bytes, colors: bytes) -> bytes:
@@ -173,8 +188,8 @@ def with_avif_colors(content: bytes, colors: bytes) -> bytes:
 
 def with_avif_metadata(content: bytes, metadata: Metadata) -> bytes:
     """Adds items to a file that libavif just wrote; imagecodecs cannot hand it any."""
-    boxes = dict(_boxes(content))
-    index, data = dict(_boxes(boxes[b"meta"][4:])), boxes[b"mdat"]
+    parts = dict(boxes(content))
+    index, data = dict(boxes(parts[b"meta"][4:])), parts[b"mdat"]
     # Each item's number, data reference, count of parts, offset and size.
     places = list(struct.iter_unpack(">HHHII", index[b"iloc"][8:]))
     names, links = index[b"iinf"][6:], index.get(b"iref", bytes(4))
@@ -183,10 +198,10 @@ def with_avif_metadata(content: bytes, metadata: Metadata) -> bytes:
         (b"mime\0application/rdf+xml\0", b"", metadata.xmp),
     ):
         if item:
-            number, offset = len(places) + 1, len(content) + len(data) - len(boxes[b"mdat"])
+            number, offset = len(places) + 1, len(content) + len(data) - len(parts[b"mdat"])
             places.append((number, 0, 1, offset, len(prefix + item)))
-            names += _joined([(b"infe", struct.pack(">B3xH2x", 2, number) + kind)])
-            links += _joined([(b"cdsc", struct.pack(">HH", number, 1) + index[b"pitm"][4:])])
+            names += joined([(b"infe", struct.pack(">B3xH2x", 2, number) + kind)])
+            links += joined([(b"cdsc", struct.pack(">HH", number, 1) + index[b"pitm"][4:])])
             data += prefix + item
     count = len(places).to_bytes(2)
     index |= {b"iinf": bytes(4) + count + names} | ({b"iref": links} if links[4:] else {})
@@ -194,23 +209,23 @@ def with_avif_metadata(content: bytes, metadata: Metadata) -> bytes:
     def meta(shift: int) -> bytes:
         table = (struct.pack(">HHHII", *head, at + shift, size) for *head, at, size in places)
         located = index | {b"iloc": index[b"iloc"][:6] + count + b"".join(table)}
-        return bytes(4) + _joined(located.items())
+        return bytes(4) + joined(located.items())
 
-    growth = len(meta(0)) - len(boxes[b"meta"])
-    return _joined((boxes | {b"meta": meta(growth), b"mdat": data}).items())
+    growth = len(meta(0)) - len(parts[b"meta"])
+    return joined((parts | {b"meta": meta(growth), b"mdat": data}).items())
 
 
 def jpeg2000(content: bytes, metadata: Metadata, source: bytes) -> bytes:
     """With the colour profile of `source`, if it has one."""
     if content.startswith(CODESTREAM):
         return _codestream(content, metadata.comment)
-    boxes = dict(_boxes(content))
-    header = list(_boxes(boxes[b"jp2h"]))
-    colors = dict(_boxes(dict(_boxes(source))[b"jp2h"])).get(b"colr", b"\1")
+    parts = dict(boxes(content))
+    header = list(boxes(parts[b"jp2h"]))
+    colors = dict(boxes(dict(boxes(source))[b"jp2h"])).get(b"colr", b"\1")
     if content is not source and colors[0] != 1:  # The method that only names a colour space.
         header = [(name, colors if name == b"colr" else data) for name, data in header]
-    boxes |= {b"jp2h": _joined(header), b"jp2c": _codestream(boxes[b"jp2c"], metadata.comment)}
-    return _joined((name, boxes[name]) for name in (b"jP  ", b"ftyp", b"jp2h", b"jp2c"))
+    parts |= {b"jp2h": joined(header), b"jp2c": _codestream(parts[b"jp2c"], metadata.comment)}
+    return joined((name, parts[name]) for name in (b"jP  ", b"ftyp", b"jp2h", b"jp2c"))
 
 
 def _codestream(content: bytes, comment: bytes) -> bytes:
@@ -222,23 +237,32 @@ def _codestream(content: bytes, comment: bytes) -> bytes:
     return b"".join([*header, _segment(0x64, b"\0\1" + comment) * bool(comment), content[offset:]])
 
 
-def tiff(content: bytes, metadata: Metadata) -> bytes:
+def tiff(content: bytes, pages: Sequence[Metadata]) -> bytes:
     """Adds tags to a file that was just written; its writers cannot all nest directories."""
-    tags = Image.Exif()
-    tags.endian = order = "<" if content.startswith(b"II") else ">"
-    tags.update(metadata.exif)
-    if metadata.xmp:
-        tags[Base.XMLPacket] = metadata.xmp
-    if not tags:
-        return content
-    content += bytes(len(content) % 2)
-    directories = struct.unpack_from(f"{order}I", content, 4)[0], len(content)
-    content += tags.tobytes(len(content))[14:]  # Less a prefix and a header.
-    entries: dict[int, bytes] = {}
-    for start in directories:
-        (count,) = struct.unpack_from(f"{order}H", content, start)
-        table = content[start + 2 : start + 2 + 12 * count]
-        entries |= dict(struct.iter_unpack(f"{order}H10s", table))
-    merged = b"".join(struct.pack(f"{order}H10s", *entry) for entry in sorted(entries.items()))
-    link, size = struct.pack(f"{order}I", len(content)), struct.pack(f"{order}H", len(entries))
-    return b"".join([content[:4], link, content[8:], size, merged, bytes(4)])
+    file, order = bytearray(content), "<" if content.startswith(b"II") else ">"
+    link = 4  # Where the offset of the next page is.
+
+    def entries(start: int) -> dict[int, bytes]:
+        (count,) = struct.unpack_from(f"{order}H", file, start)
+        return dict(struct.iter_unpack(f"{order}H10s", file[start + 2 : start + 2 + 12 * count]))
+
+    for metadata in pages:
+        tags = Image.Exif()
+        tags.endian = order
+        tags.update(metadata.exif)
+        if metadata.xmp:
+            tags[Base.XMLPacket] = metadata.xmp
+        (start,) = struct.unpack_from(f"{order}I", file, link)
+        own = entries(start)
+        end = start + 2 + 12 * len(own)
+        if tags:
+            file += bytes(len(file) % 2)
+            added = len(file)
+            file += tags.tobytes(added)[14:]  # Less a prefix and a header.
+            merged = sorted((own | entries(added)).items())
+            struct.pack_into(f"{order}I", file, link, len(file))
+            file += struct.pack(f"{order}H", len(merged))
+            file += b"".join(struct.pack(f"{order}H10s", *entry) for entry in merged)
+            file += file[end : end + 4]
+        link = len(file) - 4 if tags else end
+    return bytes(file)

@@ -4,7 +4,7 @@ import contextlib
 import io
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -26,6 +26,16 @@ MOST_SIDE = 100_000
 Name = str | os.PathLike[str]
 Box = tuple[float, float, float, float]  # Left, top, right, bottom.
 
+_DAMAGE = (
+    OSError,
+    SyntaxError,
+    ValueError,
+    TypeError,
+    EOFError,
+    RuntimeError,
+    LookupError,
+    struct.error,
+)
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -46,17 +56,17 @@ class Triplet(NamedTuple):
 
 
 @contextlib.contextmanager
-def reading(name: Name) -> Iterator[None]:
+def reading(name: Name, formats: Sequence[str] = FORMATS) -> Iterator[None]:
     """Turns the many ways in which Pillow refuses a file into one error that names it."""
     try:
         yield
     except InputError:
         raise
     except UnidentifiedImageError as error:
-        raise InputError(f"{name} is not an image in {', '.join(FORMATS)} format.") from error
+        raise InputError(f"{name} is not an image in {', '.join(formats)} format.") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{name} is over the limit of {MOST_PIXELS:,} pixels.") from error
-    except (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError) as error:
+    except _DAMAGE as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{name} cannot be read: {reason}.") from error
 
@@ -75,10 +85,10 @@ def is_tiff_preview(image: Image.Image) -> bool:
     return image.format == "TIFF" and bool(image.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1)
 
 
-def open_image(content: bytes, name: Name) -> Image.Image:
+def open_image(content: bytes | BinaryIO, name: Name) -> Image.Image:
     """Decodes a whole file, so that damage shows here and under the file's name."""
     with reading(name):
-        image = open_header(io.BytesIO(content), name)
+        image = open_header(io.BytesIO(content) if isinstance(content, bytes) else content, name)
         image.load()
         if image.format == "TIFF" and image.mode.startswith("I;16"):
             tags, pixels = image.getexif(), np.asarray(image)

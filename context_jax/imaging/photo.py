@@ -3,15 +3,16 @@
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import numpy as np
 from PIL import Image, JpegImagePlugin
 
 from context_jax.config import Label
-from context_jax.imaging import containers, deep_files, images, metadata, modes
+from context_jax.imaging import containers, deep_files, heif, images, jpeg_xl, metadata, modes
+from context_jax.imaging.contents import Contents
 from context_jax.imaging.metadata import Metadata
-from context_jax.imaging.samples import KEY, Samples
+from context_jax.imaging.samples import KEY, Stored
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import read_bytes
 
@@ -27,16 +28,15 @@ class Photo(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        check_header(path)
+        format = _single(path).format
         content = read_bytes(path)
-        samples: Samples | None
         with images.reading(path):
-            if page := deep_files.tiff_page(io.BytesIO(content)):
-                stored, samples = deep_files.read_tiff(page, content)
-            else:
-                stored = images.open_image(content, path)
-                samples = deep_files.read(stored, content)
-        modes.check_mode(stored, path, signed=True)
+            return cls.of(content, decode(content, format, path))
+
+    @classmethod
+    def of(cls, content: bytes, page: Stored) -> Self:
+        """`content` is empty for a page that is no file by itself."""
+        stored, samples = page
         turn = images.orientation(stored)
         if samples:
             return cls(content, stored, samples.upright(turn).picture(stored.info))
@@ -67,6 +67,14 @@ class Photo(NamedTuple):
             files["mask"] = images.encode(mask, "PNG")
         return files, losses
 
+    def bare_tiff(self, erased: Image.Image, byteorder: str | None = None) -> bytes:
+        """Without metadata. Pillow's are little-endian, whatever `byteorder` is."""
+        if KEY in erased.info:
+            return deep_files.write_tiff(erased.info[KEY], self.stored, byteorder)
+        compression = self.stored.info.get("compression")
+        compression = compression if compression in _LOSSLESS_TIFF else "tiff_lzw"
+        return images.encode(erased, "TIFF", compression=compression, **modes.display_info(erased))
+
     @property
     def _format(self) -> str:
         return "JPEG" if self.stored.format == "MPO" else self.stored.format or ""
@@ -93,8 +101,15 @@ class Photo(NamedTuple):
         return self.content if self._format == "BMP" else None  # Which has no place for words.
 
     def _written(self, erased: Image.Image, target: str, free_text: bool, as_png: bool) -> bytes:
-        is_upright = as_png or target == "TIFF" or KEY in erased.info
+        is_upright = as_png or target in ("TIFF", "HEIF", "JPEGXL") or KEY in erased.info
         kept = metadata.kept(self.stored, free_text, is_upright)
+        match target:
+            case "HEIF":
+                return heif.write([(erased, self.stored, kept)])
+            case "JPEGXL":
+                return jpeg_xl.write(erased, self.stored, kept)
+            case "TIFF":
+                return containers.tiff(self.bare_tiff(erased), [kept])
         if not is_upright:  # Turned back, so that a JPEG's blocks fall where they were.
             erased = images.turn_back(erased, images.orientation(self.stored))
         if target == "PNG" and _needs_rgb(erased):
@@ -110,8 +125,6 @@ class Photo(NamedTuple):
         match target:
             case "PNG":
                 return containers.png(content, kept, self._png_labels(erased, content))
-            case "TIFF":
-                return containers.tiff(content, kept)
             case "JPEG2000":
                 return containers.jpeg2000(content, kept, self.content)
             case "AVIF":
@@ -131,9 +144,6 @@ class Photo(NamedTuple):
                 "extra": containers.jpeg_segments(kept),
                 "comment": b"",
             }
-        if target == "TIFF":
-            compression = stored.info.get("compression")
-            return {"compression": compression if compression in _LOSSLESS_TIFF else "tiff_lzw"}
         if target == "JPEG2000":
             return {"no_jp2": self.content.startswith(containers.CODESTREAM)}
         if target == "GIF":  # Optimizing would renumber the palette.
@@ -156,7 +166,7 @@ class Photo(NamedTuple):
             is_same_type = written[24:26] == self.content[24:26]  # Depth and channels, in IHDR.
             names = containers.PNG_COLORS + (b"sBIT",) * is_same_type
             yield from (x for x in containers.png_chunks(self.content) if x[0] in names)
-        elif self._format == "AVIF" and not erased.info.get("icc_profile"):
+        elif self._format in ("AVIF", "HEIF") and not erased.info.get("icc_profile"):
             codes = containers.avif_colors(self.content)[1::2]
             if codes and _UNSPECIFIED not in codes:
                 yield b"cICP", codes + b"\0\1"  # RGB, of full range.
@@ -173,6 +183,8 @@ class Photo(NamedTuple):
             yield f"written as RGB, since PNG cannot hold {erased.mode}"
         if samples and samples.values.shape[2] > len(erased.getbands()):
             yield "written without its extra channels, which PNG cannot hold"
+        if "wide" in self.stored.info:
+            yield "written with its levels stretched to 16 bits, which is all that PNG can hold"
         if samples and samples.limits[0]:
             yield "written with its levels stretched, since PNG cannot hold signed pixels"
         if metadata.GEOTIFF_KEYS in self.stored.getexif():
@@ -194,29 +206,28 @@ def _needs_rgb(image: Image.Image) -> bool:
     return image.mode not in (*_PNG_MODES, "I", "PA")
 
 
+def decode(source: bytes | BinaryIO, format: str, name: Path) -> Stored:
+    """The first page. Only a TIFF may be given as an open file."""
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
+    if (page := deep_files.tiff_page(file)) and deep_files.is_beyond_pillow(page):
+        return deep_files.read_tiff(page, file)
+    content = source if isinstance(source, bytes) else b""
+    if format == "HEIF":
+        return next(heif.read(content))
+    if format == "JPEGXL":
+        return jpeg_xl.read(content)
+    modes.check_mode(image := images.open_image(file, name), name, signed=True)
+    return Stored(image, deep_files.read(image, content))
+
+
 def check_header(path: Path) -> int:
     """The number of pixels. Refuses a file that is no image, is too large or has several pages."""
-    with images.reading(path), path.open("rb") as file:
-        if page := deep_files.tiff_page(file):
-            size = page.imagewidth, page.imagelength
-            images.check_sides(size, path)
-            frames = sum(not each.is_reduced for each in page.parent.pages)
-        else:
-            image = images.open_header(file, path)
-            size, frames = image.size, _count_frames(image)
-    if frames > 1:
-        raise InputError(f"{path} has {frames} pages or frames. Save each as a file of its own.")
-    return size[0] * size[1]
+    return _single(path).pixels
 
 
-def _count_frames(image: Image.Image) -> int:
-    frames = getattr(image, "n_frames", 1)
-    if image.format == "MPO":  # Cameras add previews and gain maps to a JPEG in this way.
-        entries = image.mpinfo[0xB002]  # type: ignore[attr-defined]
-        frames = sum(entry["Attribute"]["MPType"].startswith("Multi-Frame") for entry in entries)
-    elif image.format == "TIFF":
-        directories, frames = frames, 0
-        for index in range(directories):
-            image.seek(index)
-            frames += not images.is_tiff_preview(image)
-    return frames
+def _single(path: Path) -> Contents:
+    contents = Contents.of(path)
+    if contents.pages > 1 or contents.format == "PDF":
+        kind = "is a PDF" if contents.format == "PDF" else f"has {contents.pages} pages or frames"
+        raise InputError(f"{path} {kind}. Only the command context_jax.predict takes such a file.")
+    return contents

@@ -1,7 +1,8 @@
 """A picture as an array of all its channels at their own depth, which Pillow cannot always hold."""
 
 import dataclasses
-from typing import Any, Self
+import math
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Integer, Real, UInt8
@@ -74,6 +75,14 @@ class Samples:
         image.info[KEY] = self
         return image
 
+    def stored(self, format: str, info: dict[Any, Any]) -> Stored:
+        """As Pillow would have opened their file, if it could."""
+        image = self.picture({})
+        image.format = format
+        image.info = {key: value for key, value in info.items() if value is not None}
+        is_whole = self.limits == BYTE and self.values.shape[2] == len(image.getbands())
+        return Stored(image, None if is_whole else self)
+
     def upright(self, orientation: int) -> Self:
         values = self.values.swapaxes(0, 1) if orientation > 4 else self.values
         down = -1 if orientation in (3, 4, 7, 8) else 1
@@ -81,14 +90,31 @@ class Samples:
         return dataclasses.replace(self, values=values[::down, ::across])
 
 
-def used_levels(values: Integer[np.ndarray, "*shape"]) -> Range:
-    """Files seldom say how many of 16 bits are in use, or where signed pixels have their black."""
-    levels = np.unique(values).astype(int)
-    # Hot pixels, and a value that stands for no data, lie far from the other levels in use.
+class Stored(NamedTuple):
+    """A page as its file holds it."""
+
+    image: Image.Image  # With its format and all its metadata.
+    samples: Samples | None  # If Pillow cannot hold them.
+
+
+def values_of(image: Image.Image) -> Integer[np.ndarray, "h w c"]:
+    return np.atleast_3d(
+        np.ascontiguousarray(image.info[KEY].values if KEY in image.info else image)
+    )
+
+
+def usual_range(levels: Real[np.ndarray, " n"]) -> tuple[float, float]:
+    """Of sorted levels. Hot pixels, and a value that stands for no data, lie far from the rest."""
     first, last = np.quantile(levels, (0.1, 0.9))
     usual = levels[abs(levels - (first + last) / 2) <= 8 * (last - first)]
-    spare = np.ptp(usual) // 4  # So that letters of such a value stand out from any ground.
-    low, high = int(max(usual[0] - spare, levels[0])), int(min(usual[-1] + spare, levels[-1]))
+    spare = np.ptp(usual) / 4  # So that letters of such a value stand out from any ground.
+    return max(usual[0] - spare, levels[0]), min(usual[-1] + spare, levels[-1])
+
+
+def used_levels(values: Integer[np.ndarray, "*shape"]) -> Range:
+    """Files seldom say how many of 16 bits are in use, or where signed pixels have their black."""
+    lowest, highest = usual_range(np.unique(values).astype(int))
+    low, high = math.ceil(lowest), math.floor(highest)
     white = 2 ** max(high.bit_length(), 8) - 1
     is_narrow = 8 * (high - low) < white
     return (low, max(high, low + 255)) if low < 0 or is_narrow else (0, white)

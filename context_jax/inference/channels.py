@@ -70,11 +70,13 @@ def erase(
     return map(join, erasures)
 
 
-def shown(image: Image.Image) -> Image.Image:
-    """The 8-bit RGB in which the model sees the colours."""
+def shown(image: Image.Image, like: Image.Image | None = None) -> Image.Image:
+    """The 8-bit RGB in which the model sees the colours; or at the levels of `like`."""
     if _is_plain(image):
         return modes.to_rgb(image)
     samples = Samples.of(image)
+    if like:
+        samples = dataclasses.replace(samples, levels=Samples.of(like).levels)
     rgb = modes.to_rgb(samples.shown(image.info))
     if samples.alpha is not None:
         rgb.paste(modes.BACKDROP, mask=Image.fromarray(samples.values[..., samples.alpha] == 0))

@@ -19,6 +19,12 @@ from context_jax.utils.files import read_bytes, replacing, writing
 NAME = ".made-from.jsonl"
 
 
+def has_written(folder: Path) -> bool:
+    """Whether `folder` is one of those in an output folder, such as its erased/."""
+    record = folder.with_name(NAME)
+    return record.is_file() and f'["{folder.name}/'.encode() in read_bytes(record)
+
+
 class Ledger:
     """A `stamp` is any text that changes whenever the result would."""
 

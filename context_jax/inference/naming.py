@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from context_jax.config import LABELS, Label
+from context_jax.config import LABELS
+from context_jax.config.options import EXTRAS
 from context_jax.inference import ledger
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import list_files
@@ -15,17 +16,34 @@ from context_jax.utils.files import list_files
 class Job(NamedTuple):
     source: Path
     name: Path  # Relative to the folder that the user named.
-    outputs: dict[Label, Path]  # Relative to the output folder.
+    png: Path  # That name as a PNG's, which no other job shares.
+    as_png: bool
 
-    def superseded(self, labels: Iterable[Label]) -> list[Path]:
-        """What these outputs were called before a namesake, such as a.png for a.jpg, joined it."""
-        short = self.name.with_suffix(".png")
-        names = short, self.name
-        return [x / short for x in labels if self.outputs[x].relative_to(x) not in names]
+    def outputs(self, kind: str, pages: int = 1) -> list[Path]:
+        """Relative to the output folder. The pages of a file get a folder."""
+        if kind == "erased" and not self.as_png:
+            return [kind / self.name]
+        names = [self.png] if pages == 1 else [page_name(self, page) for page in range(pages)]
+        return [kind / name.with_suffix(".json" if kind == "boxes" else ".png") for name in names]
+
+    def earlier(self, kind: str, folder: Path) -> list[Path]:
+        """Where it may have results in `folder`, from when it had other pages or no namesake.
+
+        The mask of a.jpg is a.png only until a.png joins the inputs.
+        """
+        pages = (folder / kind / page_name(self, 0)).parent.glob("[0-9]*")
+        alone = self._replace(png=self.name.with_suffix(".png"))
+        return [*self.outputs(kind), *alone.outputs(kind), *(x.relative_to(folder) for x in pages)]
 
 
-def plan_jobs(paths: Sequence[Path], output: Path, as_png: bool) -> list[Job]:
-    written = [os.path.realpath(output / label) for label in LABELS]
+def page_name(job: Job, page: int) -> Path:
+    return Path(f"{job.name}-pages", f"{page + 1:04}.png")
+
+
+def plan_jobs(
+    paths: Sequence[Path], output: Path, as_png: bool, extras: Sequence[str] = ()
+) -> list[Job]:
+    written = [os.path.realpath(output / kind) for kind in (*LABELS, *extras)]
 
     def is_output(path: Path) -> bool:
         return any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in written)
@@ -34,7 +52,7 @@ def plan_jobs(paths: Sequence[Path], output: Path, as_png: bool) -> list[Job]:
         """Results inside the tree, this run's or an earlier one's, are not inputs."""
         files = list_files(folder)
         inner = {folder / part for file in files for part in file.relative_to(folder).parents[:-1]}
-        results = {d for d in inner if d.name in LABELS and d.with_name(ledger.NAME).exists()}
+        results = {d for d in inner if d.name in (*LABELS, *EXTRAS) and ledger.has_written(d)}
         return [file for file in files if results.isdisjoint(file.parents) and not is_output(file)]
 
     found: dict[Path, tuple[Path, Path]] = {}
@@ -53,12 +71,14 @@ def plan_jobs(paths: Sequence[Path], output: Path, as_png: bool) -> list[Job]:
         common = os.path.commonpath([file.parent for file in found])
         names = [file.relative_to(common) for file in found]
     return [
-        Job(file, name, {"erased": "erased" / (png if as_png else name), "mask": "mask" / png})
+        Job(file, name, png, as_png)
         for (file, _), name, png in zip(found.values(), names, _png_names(names), strict=True)
     ]
 
 
-def protect_inputs(jobs: Sequence[Job], output: Path, inputs: Iterable[Path]) -> None:
+def protect_inputs(
+    jobs: Sequence[Job], output: Path, inputs: Iterable[Path], extras: Sequence[str] = ()
+) -> None:
     """Refuses a run that would replace a file that it reads, whatever that is called."""
 
     def identity(path: Path, follow: bool) -> tuple[int, int] | None:
@@ -70,7 +90,7 @@ def protect_inputs(jobs: Sequence[Job], output: Path, inputs: Iterable[Path]) ->
 
     read = {identity(path, follow): path for path in inputs for follow in (True, False)}
     for job in jobs:
-        for name in (*job.outputs.values(), *job.superseded(LABELS)):
+        for name in (x for kind in (*LABELS, *extras) for x in job.earlier(kind, output)):
             if (key := identity(output / name, follow=False)) and key in read:
                 raise InputError(
                     f"{read[key]} is where a result would go. Choose another --output."

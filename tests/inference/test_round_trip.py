@@ -4,13 +4,14 @@ import io
 import json
 import pickle
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageFilter
 from scipy import ndimage
 from stand_in import TINY
-from support import encode, scene
+from support import call_main, encode, scene
 
 from context_jax import InputError, Predictor
 from context_jax.inference import runner
@@ -162,3 +163,88 @@ def test_wrong_boxes_are_named(tmp_path, text, message):
     (tmp_path / "a.json").write_text(text)
     with pytest.raises(InputError, match=re.escape(message)):
         to_planes(Image.fromarray(PIXELS), None, None, tmp_path / "a.json")
+
+
+@pytest.fixture
+def run(ideal_model, tmp_path, monkeypatch, capsys):
+    """Cleans in/, which holds a.png, into out/. Gives what was printed."""
+    monkeypatch.chdir(tmp_path)
+    Path("in").mkdir()
+    Image.fromarray(PIXELS).save("in/a.png")
+
+    def run(*flags, status=0):
+        with pytest.raises(SystemExit, match=str(status)):
+            call_main("predict", "in", "--output=out", f"--checkpoint={TINY}", *flags)
+        return "".join(capsys.readouterr())
+
+    return run
+
+
+def changed(name="a.png"):
+    return (np.asarray(Image.open(f"out/erased/{name}")) != PIXELS).any(axis=-1)
+
+
+def test_an_edited_area_makes_the_round_trip(run):
+    run("--also=area")
+    area = np.array(Image.open("out/area/a.png"))
+    np.testing.assert_array_equal(area > 0, changed())
+    area[:16], area[40:50, 40:60] = 0, 255
+    Image.fromarray(area).save("out/area/a.png")
+    assert "1 written" in run("--mask=out/area") and "1 already there" in run("--mask=out/area")
+    assert not changed()[area == 0].any() and changed()[area > 0].mean() > 0.99
+    with pytest.raises(InputError, match="is where a result would go"):
+        run("--mask=out/area", "--also=area", "--overwrite")
+    assert "1 written" in run("--keep=out/area")
+    np.testing.assert_array_equal(changed()[TEXT], area[TEXT] == 0)
+
+
+def test_the_layer_over_the_result_is_the_picture_and_the_boxes_go_back_in(run):
+    cover = np.zeros((64, 64), np.uint8)
+    cover[8:32, 8:12], cover[8:32, 12], cover[44:50, 40:52] = 255, 102, 255
+    picture = Image.composite(
+        *(Image.new("RGB", (64, 64), (x,) * 3) for x in (250, 60)), Image.fromarray(cover)
+    )
+    picture.save("in/a.png")
+    run("--also=soft-mask,text-layer", "--also=boxes")
+    erased, layer = Image.open("out/erased/a.png"), Image.open("out/text-layer/a.png")
+    assert erased.getcolors() == [(64 * 64, (60, 60, 60))]
+    assert Image.alpha_composite(erased.convert("RGBA"), layer).convert("RGB") == picture
+    for alpha in (layer.getchannel("A"), Image.open("out/soft-mask/a.png")):
+        assert abs(np.asarray(alpha, int) - cover).max() <= 1
+    first, second = json.loads(Path("out/boxes/a.json").read_text())
+    assert (first["box"], second["box"]) == ([5, 5, 15, 35], [37, 41, 55, 53])
+    assert sorted(second["polygon"]) == [[37, 41], [37, 52], [54, 41], [54, 52]]
+    run("--mask=out/boxes", "--also=area")
+    expected = box(*first["box"]) | box(*second["box"])
+    np.testing.assert_array_equal(Image.open("out/area/a.png"), 255 * expected)
+
+
+def test_letters_on_a_clear_layer_are_their_own_text_layer(run):
+    pixels = np.uint8([255, 240, 230, 200]) * TEXT[..., None]
+    Image.fromarray(pixels).save("in/a.png")
+    Path("mask.json").write_text("[[4, 4, 30, 36]]")
+    run("--also=text-layer", "--mask=mask.json")
+    np.testing.assert_array_equal(Image.open("out/text-layer/a.png"), pixels)
+
+
+def test_a_folder_has_a_file_of_any_kind_for_each_image_or_page(run):
+    picture = Image.fromarray(PIXELS)
+    picture.save("in/b.tif", save_all=True, append_images=[picture])
+    Path("masks/b.tif-pages").mkdir(parents=True)
+    assert "in/a.png has no mask file" in run("--mask=masks", status=1)
+    WHITE.save("masks/a.jpg")
+    Path("masks/b.json").write_text("[[0, 0, 9, 9]]")
+    WHITE.save("masks/b.tif-pages/0002.png")
+    run("--mask=masks")
+    for name, area in {
+        "a": BOX,
+        "b.tif-pages/0001": box(0, 0, 9, 9),
+        "b.tif-pages/0002": BOX,
+    }.items():
+        np.testing.assert_array_equal(Image.open(f"out/mask/{name}.png"), 255 * area)
+    picture.save("in/b.tif")
+    Path("masks/b.json").write_text("[]")
+    assert "warning: the mask masks/b.json is empty" in run("--mask=masks")
+    assert not list(Path("out/mask/b.tif-pages").iterdir())
+    WHITE.save("masks/a.bmp")
+    assert "are both for in/a.png" in run("--mask=masks", status=1)
