@@ -63,7 +63,6 @@ class Editor:
                 (self.pixels / _MOST_PREVIEW_PIXELS) ** 0.5, max(original.size) / _MOST_PREVIEW_SIDE
             )
         )
-        self._levels = pieces.levels_of(original)
 
         self._mask: Image.Image | None = None
         self._first = _Patch(self.whole, original, np.zeros(original.size[::-1], np.uint8))
@@ -168,7 +167,7 @@ class Editor:
             part.putpalette([x for alpha in range(256) for x in (*_HIGHLIGHT, alpha)], "RGBA")
         else:
             part = pieces.cut(self._original if layer == "before" else self._erased, box)
-            part = pieces.on_screen(part, self._levels).reduce(self.shrink)
+            part = pieces.on_screen(part, self._original).reduce(self.shrink)
         return images.encode(part, "PNG", compress_level=1)
 
     def file(self, output: Output, keep_metadata: bool = False) -> tuple[bytes, list[str]]:

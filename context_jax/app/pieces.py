@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from context_jax.imaging import modes
-from context_jax.imaging.samples import KEY, Range, Samples
+from context_jax.imaging.samples import KEY
 from context_jax.inference import channels
 from context_jax.inference.small.planes import Plane
 
@@ -34,16 +34,10 @@ def put(picture: Image.Image, part: Image.Image, box: Box, where: Plane | None =
         np.copyto(samples.values[slices(box)], part.info[KEY].values, where=chosen)
 
 
-def levels_of(picture: Image.Image) -> Range | None:
-    """The black and white of a deep picture, which a part of it would measure otherwise."""
-    return Samples.of(picture).levels if picture.mode.startswith("I") else None
-
-
-def on_screen(part: Image.Image, levels: Range | None) -> Image.Image:
+def on_screen(part: Image.Image, whole: Image.Image) -> Image.Image:
     """In RGB, with its alpha if it has one, and with the profile if that still describes it."""
-    if levels:
-        part.info[KEY] = dataclasses.replace(Samples.of(part), levels=levels)
-    shown = channels.shown(part)
+    # By itself, a part of a deep picture would have another black and white.
+    shown = channels.shown(part, like=whole if whole.mode.startswith("I") else None)
     if part.has_transparency_data:
         shown.putalpha(modes.with_alpha(part).getchannel("A"))
     is_rgb = part.mode.startswith(("RGB", "P"))

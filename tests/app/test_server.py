@@ -1,11 +1,15 @@
 """The HTTP interface, over a rule for the finder and the real fill."""
 
 import io
+import re
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
+import tifffile
 from fastapi.testclient import TestClient
 from picture_files import Kind, holds_word, read, write
 from PIL import Image
@@ -131,6 +135,33 @@ def test_brushes_erase_restore_and_undo_in_the_files_own_levels(client, kind):
     np.testing.assert_array_equal(result(OVER_BLOT), erased)
     np.testing.assert_array_equal(result(OVER_BLOT, {"tool": "restore_all"}), values)
     np.testing.assert_array_equal(result(), first)
+
+
+def heic(pixels):
+    file = pillow_heif.from_pillow(Image.fromarray(pixels))
+    file.save(buffer := io.BytesIO(), quality=95, chroma=444)
+    return buffer.getvalue()
+
+
+def floats(pixels):
+    tifffile.imwrite(buffer := io.BytesIO(), pixels / np.float32(255), photometric="rgb")
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("pack", "unpack"),
+    [
+        (heic, lambda x: np.asarray(pillow_heif.open_heif(io.BytesIO(x)))),
+        (imagecodecs.jpegxl_encode, imagecodecs.jpegxl_decode),
+        (floats, lambda x: 255 * tifffile.imread(io.BytesIO(x))),
+    ],
+    ids=["heic", "jpeg-xl", "float-tiff"],
+)
+def test_files_that_a_browser_cannot_show_are_previewed_and_corrected(client, pack, unpack):
+    picture = add(client, pack(BLOTTED))
+    erased = unpack(after(client, picture, OVER_BLOT, OVER_LETTER).content)
+    for pixels in (erased, pixels_of(client.get(f"{picture}/previews/after"))):
+        assert abs(pixels - np.int16(LETTERED)).max() < 13
 
 
 def test_a_stroke_refills_only_its_own_part(client, grids, monkeypatch):
@@ -303,7 +334,7 @@ def test_bad_input_gets_one_sentence_and_loses_nothing(client):
     assert upload("cut.png", png(BLOTTED)[:-40]).startswith("cut.png cannot be read")
     first, second = map(Image.fromarray, (EVEN, LETTERED))
     pages = encode(first, "TIFF", save_all=True, append_images=[second])
-    assert upload("two.tif", pages).startswith("two.tif has 2 pages")
+    assert re.match("two.tif has 2 pages.*predict", upload("two.tif", pages))
     assert "image" in refusal(client.post("/api/pictures", data={"demonstration": "All text"}))
     assert "not inside" in refusal(client.get(f"{picture}/previews/after?box=0&box=0&box=99&box=9"))
     for change, words in [
