@@ -32,19 +32,34 @@ def draw(library: Library, grounds: Grounds, dice: Dice) -> Cover:
     def stencil() -> Cover:
         side = dice.randint(24, 150)
         levels = cv2.cvtColor(grounds.photo(side, dice), cv2.COLOR_RGB2GRAY)
-        levels = painting.blurred(levels, dice.uniform(0.6, 2))
-        cut = float(levels.mean() + levels.std() * dice.uniform(0.2, 1.2))
-        shape = ((levels - np.float32(cut)) * 24).clip(0, 255).astype(np.uint8)
+        shape = painting.silhouette(levels, dice.log_uniform(0.6, 3), dice)
         return shape[: dice.randint(side // 4, side)]
 
     def row() -> Cover:
         unit = emblem(library, dice) if dice.chance(0.3) else _outline(dice.randint(3, 26), dice)
         return _repeated(unit[:64, :64], dice)
 
+    def crowd() -> Cover:
+        """Unlike shapes of one height, side by side: a tool bar, a row of logos, or people."""
+        height = round(dice.log_uniform(12, 90))
+        shapes = [
+            _figure(dice) if is_people else emblem(library, dice)
+            for is_people in [dice.chance(0.3)] * dice.randint(2, 6)
+        ]
+        gap = (0, 0), (0, round(height * dice.log_uniform(0.05, 0.8)))
+        sizes = [(max(height * x.shape[1] // len(x), 2), height) for x in shapes]
+        return np.hstack(
+            [
+                np.pad(cv2.resize(x, size, interpolation=cv2.INTER_AREA), gap)
+                for x, size in zip(shapes, sizes, strict=True)
+            ]
+        )
+
     makers: dict[Callable[[], Cover], float] = {
         lambda: emblem(library, dice): 5,
         stencil: 3,
         row: 4,
+        crowd: 2,
         lambda: _outline(dice.randint(12, 170), dice): 3,
         lambda: _bars(dice): 2,
         lambda: _curves(dice): 2,
@@ -100,6 +115,15 @@ def _motif(dice: Dice) -> Cover:
     field = field + dice.choice((field[:, ::-1], field[:, ::-1], field[::-1, ::-1], field.T))
     disc = cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 30, 255, -1, cv2.LINE_AA)
     return np.minimum((500 * field + 128).clip(0, 255).astype(np.uint8), disc)
+
+
+def _figure(dice: Dice) -> Cover:
+    """Someone standing or walking."""
+    cover = cv2.circle(np.zeros((100, 50), np.uint8), (25, 9), dice.randint(5, 8), 255, -1)
+    cv2.line(cover, (25, 26), (25, 50), 255, dice.randint(13, 22))
+    for top, length, width in ((22, 30, 6), (52, 44, 9)) * 2:
+        cv2.line(cover, (25, top), (25 + dice.randint(-18, 18), top + length), 255, width)
+    return painting.wavered(cover, 20, dice)
 
 
 def _repeated(unit: Cover, dice: Dice) -> Cover:

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from jaxtyping import Float
 
 from context_jax.config import LabelFormat
 from context_jax.data.records import File, Record, decode
 from context_jax.data.scenes import painting
 from context_jax.data.scenes.chance import Color, Dice
 from context_jax.data.scenes.painting import Pixels
+from context_jax.data.scenes.typesetting import Cover
 from context_jax.data.source import check_each
 from context_jax.utils import files
 
@@ -50,6 +52,27 @@ class Grounds:
             )
             view = cv2.transform(view, np.column_stack([gain * mix, offset]))
         return 255 - view if dice.chance(0.08) else view
+
+    def backdrop(self, side: int, dice: Dice) -> Pixels:
+        """A photograph, or what an editor or an artist might make of one."""
+        view = self.photo(side, dice)
+        kind = dice.choices(("photo", "collage", "matte", "poster", "ink"), (76, 12, 4, 4, 4))[0]
+        if kind == "photo":
+            return view
+        levels = cv2.cvtColor(view, cv2.COLOR_RGB2GRAY).astype(np.float32)
+        if kind == "ink":
+            return cv2.merge([_inked(levels, dice)] * 3)
+        if kind == "poster":
+            palette = np.array([dice.color() for _ in range(dice.randint(3, 6))], np.uint8)
+            levels = cv2.resize(painting.blurred(levels, dice.log_uniform(1, 5)), None, fx=2, fy=2)
+            bands = (levels * (len(palette) / (levels.max() + 1))).astype(np.uint8)
+            return cv2.resize(palette[bands], (side, side))
+        if kind == "collage":
+            cut_out = self.photo(side, dice)
+        else:
+            cut_out, view = (painting.plain(view.shape, dice.color()) for _ in range(2))
+        painting.blend(view, cut_out, painting.silhouette(levels, dice.log_uniform(1, 7), dice))
+        return view
 
     def thumbnail(self, side: int, dice: Dice) -> Pixels:
         """All of a picture, with its longer side this long."""
@@ -95,6 +118,18 @@ class Grounds:
             if (pixels := np.asarray(picture)).nbytes <= self._room:
                 self._cache[path], self._room = pixels, self._room - pixels.nbytes
         return pixels
+
+
+def _inked(levels: Float[np.ndarray, "h w"], dice: Dice) -> Cover:
+    """As in a comic: lines along the edges, and a screen of dots in the shadows."""
+    sigma = dice.uniform(0.8, 2)
+    ridges = painting.blurred(levels, sigma) - painting.blurred(levels, 1.6 * sigma)
+    lines = ridges / (ridges.std() + 0.1) + dice.uniform(0.5, 1.5)
+    rows, columns = np.indices(levels.shape, np.float32, sparse=True)
+    pitch = dice.uniform(0.6, 1.4)
+    dots = np.sin(pitch * rows) * np.sin(pitch * columns) * dice.chance(0.6)
+    tones = (levels - levels.mean()) / (levels.std() + 1) + dice.uniform(0.5, 2) + dots
+    return (300 * np.minimum(lines, tones) + 128).clip(0, 255).astype(np.uint8)
 
 
 def _view(picture: Pixels, place: painting.Homography, side: int) -> Pixels:

@@ -64,6 +64,12 @@ def moved(x: float, y: float, scale_x: float = 1, scale_y: float = 1) -> Homogra
     return np.array([[scale_x, 0, x], [0, scale_y, y], [0, 0, 1]], float)
 
 
+def turned(angle: float, x: float, y: float) -> Homography:
+    """About the origin, which then moves to (x, y)."""
+    cos, sin = math.cos(angle), math.sin(angle)
+    return np.array([[cos, -sin, x], [sin, cos, y], [0, 0, 1]])
+
+
 def corners(size: tuple[float, float], place: Homography) -> Float[np.ndarray, "4 2"]:
     """Where a rectangle of this width and height lands."""
     width, height = size
@@ -141,6 +147,13 @@ def noise(shape: tuple[int, ...], grain: float, dice: Dice) -> Float[np.ndarray,
 
 def blurred(pixels: np.ndarray, sigma: float) -> np.ndarray:
     return cv2.GaussianBlur(pixels, (2 * math.ceil(2 * sigma) + 1,) * 2, sigma) if sigma else pixels
+
+
+def silhouette(levels: np.ndarray, smoothing: float, dice: Dice) -> Cover:
+    """The lighter parts of a grey picture, with sharp edges."""
+    levels = blurred(levels.astype(np.float32), smoothing)
+    cut = levels.mean() + levels.std() * dice.uniform(0.2, 1.2)
+    return ((levels - cut) * (12 + 10 * smoothing)).clip(0, 255).astype(np.uint8)
 
 
 def wavered(cover: Cover, em: float, dice: Dice) -> Cover:

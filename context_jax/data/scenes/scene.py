@@ -12,11 +12,14 @@ from context_jax.data.scenes import camera, clutter, painting, typesetting
 from context_jax.data.scenes.chance import Dice, contrast
 from context_jax.data.scenes.grounds import Grounds
 from context_jax.data.scenes.painting import Finish, Homography, moved
-from context_jax.data.scenes.styles import Style
+from context_jax.data.scenes.styles import Style, overlay
 from context_jax.data.scenes.typesetting import Cover, Library
 from context_jax.imaging.images import TEXT, Triplet
 
-_WITHOUT_TEXT = 0.15
+_WITHOUT_TEXT = 0.1
+_BARE = 0.25  # With no clutter and at most one sign, as most parts of a real photograph are.
+_WITH_OVERLAY = 0.12
+_FAINTEST = 10  # Levels.
 _MOST_EM = 128  # Larger letters are left to the coarser scales of prediction.
 _TINY = 0.1  # Of signs in a sharp scene: half a legible size, as a coarse scale sees them.
 _FULL = 0.4  # Of a scene. With more taken, a sign would seldom find a place.
@@ -37,7 +40,7 @@ class Scene:
         self._is_photograph = dice.chance(0.7)  # Or else a screen, a poster, a page or a comic.
         self._lens = camera.choose_lens(self._is_photograph, dice)
         if dice.chance(0.88 if self._is_photograph else 0.45):
-            self._erased = grounds.photo(side, dice)
+            self._erased = grounds.backdrop(side, dice)
         else:
             self._erased = grounds.surface((side, side), dice.color(), dice)
         self._image = self._erased.copy()
@@ -46,16 +49,23 @@ class Scene:
     def render(self, styles: Sequence[Style] = ()) -> Triplet:
         """With `styles`, all the text is in one of them."""
         dice, crowd = self._dice, max(round((self._side / 192) ** 1.5), 1)
+        signs = 4 if styles else dice.choice((1, 1, 2, 3, 5)) * (not dice.chance(_WITHOUT_TEXT))
+        signs *= crowd
+        if dice.chance(_BARE):
+            crowd, signs = 0, 4 if styles else dice.choice((0, 1))
         for _ in range(dice.choice((0, 0, 1, 2, 3, 5)) * crowd):
             self._add_clutter()
         for _ in range(dice.choice((0, 0, 0, 1, 1, 3)) * crowd):
             self._add_inset()
-        signs = 4 if styles else dice.choice((1, 1, 2, 3, 5)) * (not dice.chance(_WITHOUT_TEXT))
         overlays = []
-        for number in range(signs * crowd):
+        if signs and not styles and dice.chance(_WITH_OVERLAY):
+            overlays += self._reserve(overlay(self._library, dice))
+        for number in range(signs):
             style = styles[number % len(styles)] if styles else Style()
             if style.is_overlay:
-                overlays += self._reserve(style) if number < 6 else []
+                overlays += (
+                    self._reserve(style) if number < (4 if style.tiling is None else 2) else []
+                )
             elif cv2.countNonZero(self._taken) < _FULL * self._side**2:
                 self._add_sign(style, number == 0 and not styles)
         for _ in range(dice.choice((0, 0, 1, 2)) * crowd):
@@ -98,7 +108,10 @@ class Scene:
     def _reserve(self, style: Style) -> list[_Block]:
         """An overlay in its place, if there is one where it can be seen."""
         assert style.em and style.finish
-        block = self._set_text(style.em, style)
+        em = max(style.em * self._dice.log_uniform(0.8, 1.25), 8 * self._lens.zoom)
+        block = self._set_text(em, style)
+        if style.tiling is not None:
+            return [self._tiled(block, style.tiling)]
         size = painting.corners(block.cover.shape[::-1], block.place).max(axis=0)
         if (free := self._free_pose(tuple(size), is_flat=True)) is None:
             return []
@@ -110,6 +123,16 @@ class Scene:
             return []
         self._taken |= under
         return [block._replace(place=pose @ block.place)]
+
+    def _tiled(self, block: _Block, turn: float) -> _Block:
+        dice, scale = self._dice, block.place[0, 0]
+        gaps = [(0, round(dice.uniform(1.5, 4) * block.em / scale)) for _ in range(2)]
+        extent, shift = round(1.5 * self._side / scale), dice.randrange(500)
+        rows, columns = np.ogrid[shift : shift + extent, shift : shift + extent]
+        unit = np.pad(block.cover, gaps)
+        cover = unit[rows % len(unit), columns % unit.shape[1]]
+        place = painting.turned(turn, self._side / 2, self._side / 2) @ block.place
+        return block._replace(cover=cover, place=place @ moved(-extent / 2, -extent / 2))
 
     def _add_sign(self, style: Style, is_first: bool) -> None:
         """Up to three blocks of text in one plane: on a board, or straight on what is there."""
@@ -228,16 +251,11 @@ class Scene:
             ),
             (75, 16, 6, 3),
         )
-        cos, sin = math.cos(turn), math.sin(turn)
         tilt = np.eye(3)
         if self._is_photograph and not is_flat and dice.chance(0.6):
             tilt[1, 0], tilt[0, 1] = dice.gauss(0, 0.2), dice.gauss(0, 0.08)
             tilt[2, :2] = [dice.uniform(-0.4, 0.4) / max(extent, 150) for extent in size]
-        return (
-            np.array([[cos, -sin, x], [sin, cos, y], [0, 0, 1]])
-            @ tilt
-            @ moved(-width / 2, -height / 2)
-        )
+        return painting.turned(turn, x, y) @ tilt @ moved(-width / 2, -height / 2)
 
     def _free_pose(
         self, size: tuple[float, float], is_flat: bool = False
@@ -286,6 +304,9 @@ class Scene:
             finish = painting.choose_finish(ground, block.em, dice)
         strokes, layers = painting.coats(cover, finish, block.em, dice)
         is_erased = block.is_text and block.style.is_erased
+        if block.style.is_overlay and not finish.effect:  # Over its own colour it cannot be seen.
+            unlike = cv2.absdiff(self._image[window], painting.plain(cover.shape, finish.ink))
+            strokes = strokes * (finish.opacity * unlike.max(axis=-1) > _FAINTEST)
         for paint, layer in layers:
             if is_erased:
                 painting.blend(self._image[window], paint, layer)

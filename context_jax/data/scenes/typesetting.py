@@ -61,6 +61,7 @@ class Setting(NamedTuple):
     tracking: float
     leading: float
     wobble: float  # Of each letter about the baseline, as by hand.
+    digits: float = 0.14  # The share of words that are numbers.
 
 
 class Library:
@@ -102,7 +103,7 @@ class Library:
 
     def _word(self, setting: Setting, dice: Dice) -> str:
         is_latin = setting.face.script == "latin"
-        if is_latin and dice.chance(0.14):
+        if is_latin and dice.chance(setting.digits):
             return "".join(
                 str(dice.randrange(10)) if x == "#" else x for x in dice.choice(_NUMBERS)
             )
