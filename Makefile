@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo small test test-slow soak lint release-check
+.PHONY: demo small test test-slow test-cards soak lint release-check
 
 demo: .venv/installed
 	$(BIN)/python -m context_jax.predict docs/photos --output=runs/photos
@@ -18,11 +18,17 @@ small: .venv/installed
 	$(BIN)/python -m context_jax.convert runs/small --output=runs/small.safetensors
 
 # The tests never go online, so the shipped model's backbone is fetched first. Without it, they skip.
-test: TIER := not slow
+test: TIER := not slow and not cards
 test-slow: TIER := slow
 test test-slow: .venv/installed-dev
 	-$(BIN)/python -c "import context_jax; context_jax.Predictor.load()"
 	$(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal -m "$(TIER)"
+
+# XLA's GPU compiler, 700 MB, is kept apart, so that no other command has to load it.
+test-cards: .venv/installed-dev
+	test -e .venv/cuda || $(BIN)/pip install --quiet --no-deps --target .venv/cuda nvidia-cuda-nvcc nvidia-nvvm \
+		$$($(BIN)/python -c "from jax import __version__ as v; print(f'jax-cuda13-pjrt=={v} jax-cuda13-plugin=={v}')")
+	PYTHONPATH=.venv/cuda $(BIN)/python -m pytest --numprocesses=2 tests/kernels/test_absent_cards.py
 
 soak: .venv/installed-dev
 	KILLS=20 $(BIN)/python -m pytest tests/e2e/test_faults.py -k killed_at_random

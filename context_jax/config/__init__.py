@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 from context_jax.config.section import Section, within
 
 Label = Literal["erased", "mask"]
+Kernel = Literal["auto", "xla", "gpu", "cudnn", "tpu", "dense"]
 LABELS: tuple[Label, ...] = ("erased", "mask")
 
 
@@ -87,7 +88,7 @@ class ModelConfig(Section):
     context_drop_path: float = within(0.3, 0, 0.9)
 
     dtype: Literal["bfloat16", "float32"] = "bfloat16"
-    attention: Literal["auto", "xla", "gpu", "tpu", "dense"] = "auto"
+    attention: Kernel = "auto"
     remat: bool = False
 
     @property
@@ -338,6 +339,11 @@ class ReportConfig(Section):
     checkpoint_every: int = 500
     keep_checkpoints: int = within(2, 1)
     best_by: Literal["fgiou", "psnr"] = "fgiou"
+    profile: tuple[int, ...] = ()  # The first and the last step to trace.
+
+    def validate(self) -> None:
+        is_span = len(self.profile) == 2 and 1 <= self.profile[0] <= self.profile[1]
+        self.require(is_span or not self.profile, "profile", "a first and a last step, such as 5,8")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from context_jax.config import Config, LabelFormat, freeze
+from context_jax.config import Config, Kernel, LabelFormat, freeze
 from context_jax.config.options import CHECKPOINT_HELP, DEFAULT_CHECKPOINT, PredictConfig
 from context_jax.config.section import Section
 from context_jax.utils.errors import InputError
@@ -77,7 +77,8 @@ def add_predict_flags(parser: argparse.ArgumentParser) -> None:
     add("--dilation", type=int, help="margin erased around text")
     add("--size", type=int, help="the side of the model's panels; default: the checkpoint's")
     add("--tile", type=int, help="a tile's side in image pixels, or 0 for none; default: automatic")
-    add("--dtype", choices=["float32", "bfloat16"], help="default: float32 on CPU, else bfloat16")
+    add("--dtype", choices=["float32", "bfloat16"], help="default: what suits the device")
+    add("--attention", choices=typing.get_args(Kernel), help="the paper's network's kernel")
     add("--batch-size", type=int, help="tiles for each device at a time")
     add_aggregation_flag(parser)
 

@@ -5,7 +5,7 @@ import enum
 import re
 from typing import Literal
 
-from context_jax.config import DataConfig, LabelFormat, ModelConfig
+from context_jax.config import DataConfig, Kernel, LabelFormat, ModelConfig
 from context_jax.config.section import Section, within
 from context_jax.utils.errors import InputError
 
@@ -37,6 +37,7 @@ class PredictConfig(Section):
     threshold: float = within(0.5, 0, 1)
     dilation: int = within(3, 0, 1000)
     dtype: Literal["bfloat16", "float32"] | None = None
+    attention: Kernel = "auto"
     batch_size: int | None = within(None, 1)
     aggregation: str | None = None
 

@@ -8,12 +8,11 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence, Sized
 from typing import Any, Literal, Self, overload
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 from PIL import Image
 
-from context_jax.config import LabelFormat
+from context_jax.config import Kernel, LabelFormat
 from context_jax.config.options import DEFAULT_CHECKPOINT, PredictConfig
 from context_jax.imaging.images import Triplet
 from context_jax.inference import areas, arguments, channels
@@ -25,6 +24,7 @@ from context_jax.inference.runner import place_on_devices
 from context_jax.inference.small.eraser import SmallEraser
 from context_jax.inference.small.filler import Filler
 from context_jax.inference.tiling import Tiling
+from context_jax.kernels import card
 from context_jax.parallel import sharding
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import location
@@ -70,6 +70,7 @@ class Predictor:
         size: int | None = None,
         tile: int | None = None,
         dtype: Literal["bfloat16", "float32"] | None = None,
+        attention: Kernel = "auto",
         batch_size: int | None = None,
         aggregation: str | type | None = None,
     ) -> Self:
@@ -85,7 +86,8 @@ class Predictor:
             dilation: The margin that is erased around text.
             size: The side of the model's panels.
             tile: A tile's side in image pixels, or 0 to squash the whole image into one panel.
-            dtype: Of matrix products: float32 on a CPU, and else bfloat16.
+            dtype: Of matrix products: float32 on a CPU or a GPU before Ampere, else bfloat16.
+            attention: The kernel to try first, for the paper's network.
             batch_size: Tiles for each device at a time.
             aggregation: The class, or "FILE.py:Class", if the model has one of its own.
         """
@@ -97,6 +99,7 @@ class Predictor:
             threshold=threshold,
             dilation=dilation,
             dtype=dtype,
+            attention=attention,
             batch_size=batch_size,
             aggregation=str(aggregation) if aggregation else None,
         )
@@ -106,7 +109,8 @@ class Predictor:
         model = dataclasses.replace(
             model,
             outputs=demos.outputs_shown(shown, model),
-            dtype=cfg.dtype or ("float32" if jax.default_backend() == "cpu" else "bfloat16"),
+            dtype=cfg.dtype or card.default_dtype(),
+            attention=attention,
         )
         mesh = sharding.local_mesh()
         return cls(place_on_devices(Weights(model, params), mesh), mesh, cfg, shown)

@@ -1,6 +1,6 @@
 """Fused attention on Ampere and later GPUs: flash attention in Pallas Triton, bias added per tile.
 
-The key grid is cut into vertical strips, and a tile of 64 keys is a few rows of one strip. A
+The key grid is cut into vertical strips, and a tile of keys is a few rows of one strip. A
 query's column bias is then the same for every tile of a strip, and its row bias is one number for
 each row of the tile, so the bias costs no matrix product. Padding is hidden by a very low bias.
 """
@@ -19,9 +19,9 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import triton
 from jaxtyping import Array, Float
 
+from context_jax.kernels import card
 from context_jax.kernels.common import SAVED, Bias, pad_to_multiple, precision_for
 
-_TILE = 64  # Queries, and keys, in a tile of scores.
 _HIDDEN = -1e30  # Finite, so that differences of hidden logits are not NaN.
 _LOG2_E = math.log2(math.e)  # Logits are kept in base 2, the GPU's native exponential.
 
@@ -37,6 +37,7 @@ class _TiledBias(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class _Layout:
     scale: float
+    tile: int  # Queries, and keys, in a tile of scores.
     keys: int  # Without padding.
     strips: int
     tiles_per_strip: int
@@ -53,11 +54,20 @@ def attend(
 ) -> Float[Array, "b n heads d"]:
     (_, queries, _, depth), keys = q.shape, k.shape[1]
     rows, cols = (bias.by_row.shape[-1], bias.by_col.shape[-1]) if bias else (keys, 1)
+    # With tiles of 64, the backward pass of wide float32 heads takes 160 KB of shared memory.
+    is_wide = depth * q.dtype.itemsize > 256
+    tile = 32 if is_wide and not card.has_large_shared_memory() else 64
     # The widest strip among those that need the least padding.
-    strip = min((64, 32, 16), key=lambda width: -cols % width) if bias else 1
-    tile_rows = _TILE // strip
+    strip = min((tile, 32, 16), key=lambda width: -cols % width) if bias else 1
+    tile_rows = tile // strip
     layout = _Layout(
-        depth**-0.5, keys, pl.cdiv(cols, strip), pl.cdiv(rows, tile_rows), tile_rows, interpret
+        depth**-0.5,
+        tile,
+        keys,
+        pl.cdiv(cols, strip),
+        pl.cdiv(rows, tile_rows),
+        tile_rows,
+        interpret,
     )
 
     def in_strips(x: Float[Array, "b m heads d"]) -> Float[Array, "b padded_m heads d"]:
@@ -65,7 +75,7 @@ def attend(
         x = pad_to_multiple(pad_to_multiple(x, tile_rows, axis=1), strip, axis=2)
         return einops.rearrange(x, "b y (strips x) h d -> b (strips y x) h d", x=strip)
 
-    q, bias = jax.tree.map(lambda x: pad_to_multiple(x, _TILE, axis=1), (q, bias))
+    q, bias = jax.tree.map(lambda x: pad_to_multiple(x, tile, axis=1), (q, bias))
     tiled_bias = None
     if bias is not None:
         by_row = pad_to_multiple(bias.by_row, tile_rows, axis=3, value=_HIDDEN)
@@ -143,7 +153,7 @@ def _launch(
     q = inputs[0][0]
     return pl.pallas_call(
         functools.partial(kernel, layout),
-        grid=(tokens // _TILE, q.shape[2], q.shape[0]),
+        grid=(tokens // layout.tile, q.shape[2], q.shape[0]),
         in_specs=specs(inputs),
         out_specs=specs(outputs),
         out_shape=tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in sum(outputs, ())),
@@ -155,8 +165,8 @@ def _launch(
     )(*sum(inputs, ()))
 
 
-def _span(tile: Array | int) -> Any:
-    return pl.ds(tile * _TILE, _TILE)
+def _span(layout: _Layout, tile: Array | int) -> Any:
+    return pl.ds(tile * layout.tile, layout.tile)
 
 
 def _dot(a: Array, b: Array) -> Array:
@@ -166,8 +176,8 @@ def _dot(a: Array, b: Array) -> Array:
 
 def _row_in_tile(layout: _Layout) -> Array:
     """The row that each key of a tile belongs to, shaped (1, tile)."""
-    keys = jax.lax.broadcasted_iota(jnp.int32, (1, _TILE), 1)
-    return jax.lax.div(keys, _TILE // layout.rows_per_tile)
+    keys = jax.lax.broadcasted_iota(jnp.int32, (1, layout.tile), 1)
+    return jax.lax.div(keys, layout.tile // layout.rows_per_tile)
 
 
 def _logits(
@@ -176,8 +186,10 @@ def _logits(
     """Base-2 logits of the span `queries` for the keys of one tile of a strip."""
     logits = _dot(q, k.T) * (layout.scale * _LOG2_E)
     if bias_ref is None:
-        if layout.keys % _TILE:
-            logits = jnp.where(tile * _TILE + _row_in_tile(layout) < layout.keys, logits, _HIDDEN)
+        if layout.keys % layout.tile:
+            logits = jnp.where(
+                tile * layout.tile + _row_in_tile(layout) < layout.keys, logits, _HIDDEN
+            )
         return logits
     first = tile * layout.rows_per_tile
     by_row = bias_ref.by_row[first, queries].astype(jnp.float32)[:, None]
@@ -190,12 +202,12 @@ def _logits(
 def _forward_kernel(
     layout: _Layout, q_ref: Ref, k_ref: Ref, v_ref: Ref, bias_ref: Ref, out_ref: Ref, log_ref: Ref
 ) -> None:
-    queries = _span(pl.program_id(0))
+    queries = _span(layout, pl.program_id(0))
     q = q_ref[queries, :]
 
     def add_tile(strip: Array, tile: Array, carry: tuple) -> tuple:
         out, peak, total = carry
-        keys = _span(strip * layout.tiles_per_strip + tile)
+        keys = _span(layout, strip * layout.tiles_per_strip + tile)
         logits = _logits(layout, q, k_ref[keys, :], bias_ref, queries, strip, tile)
         new_peak = jnp.maximum(peak, logits.max(axis=1))
         weights, shrink = jnp.exp2(logits - new_peak[:, None]), jnp.exp2(peak - new_peak)
@@ -206,7 +218,7 @@ def _forward_kernel(
         add = functools.partial(add_tile, strip)
         return jax.lax.fori_loop(0, layout.tiles_per_strip, add, carry)
 
-    zeros = jnp.zeros(_TILE, jnp.float32)
+    zeros = jnp.zeros(layout.tile, jnp.float32)
     start = jnp.zeros(q.shape, jnp.float32), zeros + _HIDDEN, zeros
     out, peak, total = jax.lax.fori_loop(0, layout.strips, add_strip, start)
     out_ref[queries, :] = (out / total[:, None]).astype(out_ref.dtype)
@@ -223,13 +235,13 @@ def _softmax_backward(
 
 def _query_gradient_kernel(layout: _Layout, *refs: Ref) -> None:
     q_ref, k_ref, v_ref, d_out_ref, bias_ref, log_ref, delta_ref, dq_ref, *d_bias_refs = refs
-    queries = _span(pl.program_id(0))
+    queries = _span(layout, pl.program_id(0))
     q, d_out = q_ref[queries, :], d_out_ref[queries, :]
     log_sum, delta = log_ref[queries], delta_ref[queries]
 
     def add_tile(strip: Array, tile: Array, carry: tuple) -> tuple:
         dq, d_col = carry
-        keys = _span(strip * layout.tiles_per_strip + tile)
+        keys = _span(layout, strip * layout.tiles_per_strip + tile)
         k = k_ref[keys, :]
         logits = _logits(layout, q, k, bias_ref, queries, strip, tile)
         _, d_logits = _softmax_backward(logits, v_ref[keys, :], d_out, log_sum, delta)
@@ -241,7 +253,10 @@ def _query_gradient_kernel(layout: _Layout, *refs: Ref) -> None:
         return dq + _dot(d_logits, k), d_col
 
     def add_strip(strip: Array, dq: Array) -> Array:
-        add, d_col = functools.partial(add_tile, strip), jnp.zeros((_TILE, _TILE), jnp.float32)
+        add, d_col = (
+            functools.partial(add_tile, strip),
+            jnp.zeros((layout.tile, layout.tile), jnp.float32),
+        )
         dq, d_col = jax.lax.fori_loop(0, layout.tiles_per_strip, add, (dq, d_col))
         if d_bias_refs:
             d_bias_refs[1][strip, queries, :] = d_col.astype(d_bias_refs[1].dtype)
@@ -253,14 +268,14 @@ def _query_gradient_kernel(layout: _Layout, *refs: Ref) -> None:
 
 def _key_gradient_kernel(layout: _Layout, *refs: Ref) -> None:
     q_ref, k_ref, v_ref, d_out_ref, bias_ref, log_ref, delta_ref, dk_ref, dv_ref = refs
-    keys = _span(pl.program_id(0))
+    keys = _span(layout, pl.program_id(0))
     strip = jax.lax.div(pl.program_id(0), layout.tiles_per_strip)
     tile = jax.lax.rem(pl.program_id(0), layout.tiles_per_strip)
     k, v = k_ref[keys, :], v_ref[keys, :]
 
     def add_queries(index: Array, carry: tuple) -> tuple:
         dk, dv = carry
-        queries = _span(index)
+        queries = _span(layout, index)
         q, d_out = q_ref[queries, :], d_out_ref[queries, :]
         logits = _logits(layout, q, k, bias_ref, queries, strip, tile)
         gradients = _softmax_backward(logits, v, d_out, log_ref[queries], delta_ref[queries])
@@ -268,6 +283,6 @@ def _key_gradient_kernel(layout: _Layout, *refs: Ref) -> None:
         return dk + _dot(d_logits, q), dv + _dot(weights, d_out)
 
     zeros = jnp.zeros(k.shape, jnp.float32)
-    dk, dv = jax.lax.fori_loop(0, q_ref.shape[0] // _TILE, add_queries, (zeros, zeros))
+    dk, dv = jax.lax.fori_loop(0, q_ref.shape[0] // layout.tile, add_queries, (zeros, zeros))
     dk_ref[keys, :] = (dk * layout.scale).astype(dk_ref.dtype)
     dv_ref[keys, :] = dv.astype(dv_ref.dtype)

@@ -22,6 +22,28 @@ def use_cache() -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
+class Note:
+    """Bytes kept beside JAX's cache, if it has one, while JAX and our code stay the same."""
+
+    def __init__(self, name: str, *key: object) -> None:
+        digest = hashlib.sha256(repr((jax.__version__, _source_digest(), key)).encode()).hexdigest()
+        folder = jax.config.values["jax_compilation_cache_dir"]
+        self._path = location(folder) / f"{name}-{digest}-note" if folder else None
+
+    def read(self) -> bytes:
+        """Empty if it is absent or damaged."""
+        with contextlib.suppress(OSError):
+            stored = self._path.read_bytes() if self._path else b""
+            if stored[:32] == hashlib.sha256(stored[32:]).digest():
+                return stored[32:]
+        return b""
+
+    def write(self, content: bytes) -> None:
+        with contextlib.suppress(InputError):  # A cache that cannot be written is only slow.
+            if self._path:
+                write_file(self._path, hashlib.sha256(content).digest() + content)
+
+
 def traced_once(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     """`jax.jit` with a static first argument, which keeps its traces beside JAX's cache.
 
@@ -32,18 +54,11 @@ def traced_once(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
 
     @functools.cache
     def kept(folder: str, static: Hashable, tree: Any, shapes: tuple) -> Callable[..., jax.Array]:
-        key = repr((jax.__version__, _source_digest(), static, tree, shapes)).encode()
-        path = location(folder) / f"{function.__name__}-{hashlib.sha256(key).hexdigest()}-trace"
-        stored = b""
-        with contextlib.suppress(OSError):
-            stored = path.read_bytes()
-        digest, content = stored[:32], stored[32:]
-        if digest != hashlib.sha256(content).digest():  # Absent or damaged.
+        note = Note(function.__name__, static, tree, shapes)
+        if not (content := note.read()):
             flat = jax.jit(lambda *leaves: function(static, *jax.tree.unflatten(tree, leaves)))
             traced = jax.export.export(flat)(*(jax.ShapeDtypeStruct(*x) for x in shapes))
-            content = bytes(traced.serialize())
-            with contextlib.suppress(InputError):  # A cache that cannot be written is only slow.
-                write_file(path, hashlib.sha256(content).digest() + content)
+            note.write(content := bytes(traced.serialize()))
         return jax.jit(jax.export.deserialize(bytearray(content)).call)
 
     @functools.wraps(function)

@@ -20,7 +20,7 @@ class Chip(NamedTuple):
     per_host: int
     cores: int = 1  # The names of some TPU slices count cores.
     # For XLA's GPU compiler: compute capability, multiprocessors, and bytes of shared memory.
-    gpu: tuple[int, int, int] = (0, 0, 0)
+    gpu: tuple[float, int, int] = (0, 0, 0)
 
 
 _GPU_GIB = 0.75 * 2**30  # JAX takes three quarters of a GPU's memory unless told otherwise.
@@ -28,6 +28,10 @@ CHIPS = {
     "a100": Chip("NVIDIA A100-SXM4-40GB", "cuda", 40 * _GPU_GIB, 8, gpu=(8, 108, 166912)),
     "a100-80gb": Chip("NVIDIA A100-SXM4-80GB", "cuda", 80 * _GPU_GIB, 8, gpu=(8, 108, 166912)),
     "h100": Chip("NVIDIA H100 80GB HBM3", "cuda", 80 * _GPU_GIB, 8, gpu=(9, 132, 232448)),
+    "t4": Chip("Tesla T4", "cuda", 15 * _GPU_GIB, 4, gpu=(7.5, 40, 65536)),
+    "a10": Chip("NVIDIA A10", "cuda", 22 * _GPU_GIB, 8, gpu=(8.6, 72, 101376)),
+    "l4": Chip("NVIDIA L4", "cuda", 22 * _GPU_GIB, 8, gpu=(8.9, 58, 101376)),
+    "rtx-pro-6000": Chip("NVIDIA RTX PRO 6000", "cuda", 95 * _GPU_GIB, 8, gpu=(12, 188, 101376)),
     "v4": Chip("TPU v4", "tpu", 32e9, 4, cores=2),
     "v5e": Chip("TPU v5 lite", "tpu", 16e9, 4),
     "v5p": Chip("TPU v5", "tpu", 95e9, 4, cores=2),
@@ -39,7 +43,7 @@ _MOST_CHIPS = 16384
 _GPU_TARGET = """
 platform_name: "CUDA" device_description_str: "{0}" dnn_version_info {{ major: 9 minor: 12 }}
 gpu_device_info {{
-  cuda_compute_capability {{ major: {1} }} core_count: {2} shared_memory_per_block_optin: {3}
+  cuda_compute_capability {{ {1} }} core_count: {2} shared_memory_per_block_optin: {3}
   shared_memory_per_core: {4} shared_memory_per_block: 49152 device_memory_size: {5}
   threads_per_block_limit: 1024 threads_per_warp: 32 threads_per_core_limit: 2048
   registers_per_core_limit: 65536 registers_per_block_limit: 65536
@@ -88,8 +92,9 @@ class Topology(NamedTuple):
             return None
         jax.devices()  # Loads the plug-in.
         capability, cores, shared = self.chip.gpu
+        version = "major: {} minor: {}".format(*f"{capability:.1f}".split("."))
         target = _GPU_TARGET.format(
-            self.chip.kind, capability, cores, shared, shared + 1024, int(self.chip.memory)
+            self.chip.kind, version, cores, shared, shared + 1024, int(self.chip.memory)
         )
         layout = f"1x{self.chips // self.per_host}x{self.per_host}"
         absent = topologies.get_topology_desc("gpu", "cuda", target_config=target, topology=layout)

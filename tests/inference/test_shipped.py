@@ -185,7 +185,7 @@ def test_the_command_needs_no_flags_and_its_cache_changes_nothing(tmp_path, monk
         patch.setenv("PYTHONPROFILEIMPORTTIME", "1")
         second, imports = run("second")
     assert " jax\n" in imports and " flax\n" not in imports
-    for trace in cache.glob("*-trace"):
+    for trace in cache.glob("*-note"):
         content = trace.read_bytes()
         trace.write_bytes(content[:30_000] + bytes(4000) + content[34_000:])
     np.testing.assert_array_equal(second, first)

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import types
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +9,8 @@ import numpy as np
 import pytest
 from support import abstract_mesh, assert_close
 
-from context_jax.kernels.attention import attention, choose_backend, relative_bias
+from context_jax.kernels import choice, gpu
+from context_jax.kernels.attention import attention, relative_bias
 from context_jax.parallel import sharding
 
 BACKENDS = {
@@ -18,6 +18,7 @@ BACKENDS = {
     "xla-small-chunks": {"backend": "xla", "chunk": 1000},
     "dense": {"backend": "dense"},
     "gpu": {"backend": "gpu", "interpret": True},
+    "cudnn": {"backend": "cudnn", "implementation": "xla"},  # The fold, without cuDNN itself.
     "tpu": {"backend": "tpu", "interpret": True},
 }
 
@@ -34,8 +35,10 @@ def dense(q, k, v, row_table=None, col_table=None):
     return jnp.einsum("bhnm,bmhd->bnhd", jax.nn.softmax(logits), v)
 
 
-def ours(q, k, v, *tables, **options):
-    return attention(q, k, v, relative_bias(q, *tables) if tables else None, **options)
+def ours(q, k, v, *tables, backend=None, **options):
+    """A named kernel runs unchecked, so that no other can pass in its place."""
+    attend = backend and sharding.per_device(functools.partial(choice.load(backend), **options))
+    return (attend or attention)(q, k, v, relative_bias(q, *tables) if tables else None)
 
 
 def inputs(queries, keys, depth, grid=(), batch=2, heads=3):
@@ -162,16 +165,9 @@ def test_the_xla_path_lowers_everywhere_without_dense_scores(device, platform):
     assert "16x2048x2048" not in text
 
 
-@pytest.mark.parametrize(
-    "capability, backend", [("7.5", "xla"), ("8.0", "gpu"), ("10.0", "gpu"), ("gfx942", "xla")]
-)
-def test_gpus_without_triton_get_the_xla_path(monkeypatch, capability, backend):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    device = types.SimpleNamespace(compute_capability=capability)
-    monkeypatch.setattr(jax, "devices", lambda: [device])
-    assert choose_backend(jnp.bfloat16) == backend
-
-
-def test_float32_on_tpu_keeps_its_precision():
-    with jax.sharding.use_abstract_mesh(abstract_mesh("TPU v4", "tpu")):
-        assert choose_backend(jnp.float32) == "xla"
+def test_a_card_with_little_shared_memory_gets_smaller_tiles_that_are_as_right(monkeypatch):
+    tiles = []
+    launch = gpu._launch
+    monkeypatch.setattr(gpu, "_launch", lambda *x: tiles.append(x[1].tile) or launch(*x))
+    assert_matches_dense(BACKENDS["gpu"], inputs(120, 120, 128, (3, 40), batch=1, heads=1))
+    assert set(tiles) == {32}
