@@ -1,5 +1,7 @@
 """Checks this device's attention kernel, times inference and training, then whole files."""
 
+import dataclasses
+
 from context_jax.config.flags import Once, config_parser, load_config, local_path
 from context_jax.config.options import DEFAULT_CHECKPOINT
 from context_jax.utils.errors import run_command
@@ -10,6 +12,8 @@ _PARTS = {
     "peer": "our two-column model beside transformers' SegGPT",
     "dense": "the model with dense attention",
     "large": "inference at twice the size",
+    "loop": "the whole training loop, on --data or rendered scenes, beside its bare step",
+    "photos": "--checkpoint on this device, from file to file",
     "files": "--checkpoint beside RapidOCR with Telea's fill, from file to file on the CPU",
 }
 _TASKS = ("inference", "training")
@@ -30,8 +34,14 @@ def main() -> None:
     add("--batch-size", type=int, help="default: 1 on a CPU; else 8, and 2 in training")
     add("--seconds", type=float, default=2, help="how long to repeat each case; default: 2")
     add("--data", help="a data set on which to time the input pipeline")
+    add(
+        "--stand-in",
+        type=float,
+        metavar="SECONDS",
+        help="time the loop on two processes, with CPUs that idle so long in each step",
+    )
     add("--output", type=location, help="a JSON file for the results")
-    add = parser.add_argument_group("the part files").add_argument
+    add = parser.add_argument_group("the parts photos and files").add_argument
     add("--checkpoint", action=Once, default=DEFAULT_CHECKPOINT, help="default: %(default)s")
     add("--pictures", type=local_path, help="a folder of yours; default: made-up ones")
     add(
@@ -60,8 +70,19 @@ def main() -> None:
             return
     chosen = list(_PARTS) if args.parts is None else args.parts
     suite = Suite(cfg.model, args.tasks, args.seconds, args.batch_size, args.output)
-    if set(chosen) != {"files"} or args.data:
-        suite.run([part for part in chosen if part != "files"], args.dtypes, args.data)
+    cases = [part for part in chosen if part not in ("loop", "photos", "files")]
+    if cases or not chosen or args.data:
+        suite.run(cases, args.dtypes, args.data)
+    if "loop" in chosen:
+        data = dataclasses.replace(
+            cfg.data, train=(args.data or "synthetic",), finetune=(), validation=""
+        )
+        suite.run_loop(
+            dataclasses.replace(cfg, data=data, init="", batch_size=args.batch_size or 2),
+            args.stand_in,
+        )
+    if "photos" in chosen:
+        suite.run_photos(args.checkpoint, args.pictures)
     if "files" in chosen:
         suite.run_files(args.checkpoint, args.pictures)
 

@@ -58,6 +58,13 @@ def compare(checkpoint: str, folder: Path | None, seconds: float) -> dict[str, A
     return {**about, "ours": ours, "peer": best, "peer_settings": tried}
 
 
+def photos_per_second(checkpoint: str, folder: Path | None, seconds: float, count: int) -> float:
+    """On JAX's default device, from JPEG to JPEG."""
+    with tempfile.TemporaryDirectory() as scratch:
+        inputs = _write_inputs(pictures.sample(folder, count), Path(scratch))
+        return 1 / isolated(warm.ours, inputs.folder, seconds, checkpoint).wall
+
+
 def table(result: dict[str, Any]) -> str:
     lines = [
         f"\nJPEG to JPEG on {result['cores']} CPU cores; pictures: {result['pictures']}\n",

@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from context_jax.benchmark import device, erasers, flops, host, ours, peer
+from context_jax.benchmark import device, erasers, flops, host, ours, peer, whole_loop
 from context_jax.benchmark.measure import Case, Measurement, isolated
-from context_jax.config import ModelConfig
-from context_jax.utils.errors import InputError
+from context_jax.config import Config, ModelConfig
 from context_jax.utils.files import write_file
 
 _HEADER = """
@@ -48,23 +47,30 @@ class Suite:
                     code = "ours, dense attention" if part == "dense" else "ours"
                     self._row(case, code, _attempt(ours.measure, case))
 
+    def run_loop(self, cfg: Config, stand_in: float | None) -> None:
+        bare, whole = times = whole_loop.compare(cfg, stand_in)
+        self._note(
+            f"Training: {bare:.3g} s for a bare step and {whole:.3g} s in the whole loop, which so "
+            f"has {bare / whole:.1%} of the step's rate",
+            loop=times._asdict(),
+        )
+
+    def run_photos(self, checkpoint: str, pictures: Path | None) -> None:
+        count = 2 if isolated(device.describe).platform == "cpu" else 128
+        rate = erasers.photos_per_second(checkpoint, pictures, self.seconds, count)
+        self._note(f"{checkpoint}: {rate:.3g} photographs of 1280x720 a second", photos=rate)
+
     def run_files(self, checkpoint: str, pictures: Path | None) -> None:
         result = erasers.compare(checkpoint, pictures, self.seconds)
         self._note(erasers.table(result), files=result)
 
     def _check_device(self, dtype: str) -> float:
-        grids = [self.model.grid, _half_patch(self.model).grid]
-        kernel, error = isolated(device.kernel_error, self.model.attention, dtype, grids)
-        if not error <= device.TOLERANCE[dtype]:
-            raise InputError(
-                f"The {kernel} attention kernel is wrong on this device: its {dtype} error is "
-                f"{error:.1e}. Use --config.model.attention=xla, and please report this."
-            )
+        kernels = isolated(device.kernel_errors, dataclasses.replace(self.model, dtype=dtype))
         rate = isolated(device.matrix_rate, dtype)
         self._note(
-            f"{dtype}: matrix rate {rate / 1e9:,.0f} GFLOP/s; the {kernel} attention kernel is "
-            f"within {error:.1e} of dense attention",
-            **{dtype: {"matrix_rate": rate, "kernel": kernel, "kernel_error": error}},
+            f"{dtype}: matrix rate {rate / 1e9:,.0f} GFLOP/s; attention, and its error against "
+            f"dense: {', '.join(f'{x} {name} {e:.1e}' for x, (name, e) in kernels.items())}",
+            **{dtype: {"matrix_rate": rate, "kernels": kernels}},
         )
         return rate
 

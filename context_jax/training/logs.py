@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import jax
 import numpy as np
 from clu import metrics
 from etils import epath
@@ -23,6 +24,7 @@ from context_jax.utils.files import is_url
 from context_jax.weights import store
 
 _LINES, _BOARD = "metrics.jsonl", "tensorboard"
+_RATES = "samples_per_second", "waiting_for_data"
 
 
 class Logs:
@@ -83,9 +85,9 @@ class Logs:
             self._add_event(step, summary=summary.scalar(name.replace("_", "/", 1), score))
 
     def write_step(
-        self, step: int, values: Mapping[str, float], scores: Mapping[str, float]
+        self, step: int, values: Mapping[str, float], waited: float, scores: Mapping[str, float]
     ) -> None:
-        """A step's line, and its part in the means and the progress bar."""
+        """A step's line, and its part in the means and the progress bar. `waited` is in seconds."""
         self.write_line(step, values, scores)
         for name, value in values.items():
             self._accumulate(name, total=value, count=1)
@@ -94,7 +96,9 @@ class Logs:
             self._bar.unpause()  # The first step compiles, which says nothing of the time left.
         elif not scores:
             self._accumulate("samples_per_second", total=self._batch_size, count=now - self._clock)
-            self._speed = f", {self._means['samples_per_second'].compute():.3g} samples/s"
+            self._accumulate("waiting_for_data", total=waited, count=now - self._clock)
+            speed, share = (self._means[x].compute() for x in _RATES)
+            self._speed = f", {speed:.3g} samples/s, {share:.0%} waiting for data"
         self._clock = now
         self._bar.set_postfix_str(f"loss {values['loss']:.4f}{self._speed}", refresh=False)
         self._bar.update()
@@ -110,6 +114,10 @@ class Logs:
     def write_picture(self, step: int, picture: Image.Image) -> None:
         pixels = np.asarray(picture)
         self._add_event(step, summary=summary.image("predictions", pixels, dataformats="HWC"))
+
+    def tracing(self) -> contextlib.AbstractContextManager[None]:
+        """Records what this host and its devices do, for TensorBoard's profiler."""
+        return jax.profiler.trace(self._folder / _BOARD)
 
     def sync(self) -> None:
         """Puts the logs in the workdir for good, so that no checkpoint is ever ahead of them."""

@@ -2,13 +2,13 @@
 
 import contextlib
 import functools
+import itertools
 import math
 import signal
 from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import grain
-import jax
 from etils import epath
 from jax.sharding import Mesh
 
@@ -18,6 +18,7 @@ from context_jax.data.batch import Batch
 from context_jax.parallel import hosts, sharding
 from context_jax.training import echo, schedule
 from context_jax.training.checkpoint import Checkpoints
+from context_jax.training.feeder import Feeder, Step, TrainStep
 from context_jax.training.inputs import Inputs
 from context_jax.training.logs import Logs
 from context_jax.training.step import TrainState, make_train_step
@@ -41,18 +42,45 @@ class Run(NamedTuple):
         return sum(stage.steps for stage in self.stages)
 
 
-def take_steps(run: Run, state: TrainState, initial: Validation | None = None) -> TrainState:
+def train_step_of(run: Run) -> TrainStep:
+    return make_train_step(run.cfg, schedule.learning_rate(run.stages), run.mesh)
+
+
+def take_steps(
+    run: Run, train_step: TrainStep, state: TrainState, initial: Validation | None = None
+) -> TrainState:
     """Steps until the last stage ends or a signal arrives, and saves the step that it stops at.
 
     It also saves before it stops for bad data or a failed validation. `initial` is a fine-tune's
     validation at step 0, to be logged.
     """
     cfg, start, report = run.cfg, int(state.step), run.cfg.report
-    train_step = make_train_step(cfg, schedule.learning_rate(run.stages), run.mesh)
     data = [([run.inputs.training[name] for name in s.data], s.steps) for s in run.stages]
+    skipped = 0
 
     def is_due(step: int, every: int) -> bool:
         return step == run.steps or (every > 0 and step % every == 0)
+
+    def is_pause(step: int) -> bool:
+        intervals = report.validate_every, report.checkpoint_every
+        edges = (report.profile[0] - 1, report.profile[-1]) if report.profile else ()
+        return step in edges or any(is_due(step, every) for every in intervals)
+
+    def check(done: Step) -> None:
+        nonlocal skipped
+        skipped = 0 if all(map(math.isfinite, done.values.values())) else skipped + 1
+        if skipped == _MOST_SKIPPED:
+            raise _diverged(done.number, pipeline.example_names(cfg, data, done.number - 1))
+
+    def record(done: Step, validation: Validation | None = None) -> None:
+        run.guard(is_writing=False)
+        checkpoints.check()
+        if logs:
+            logs.write_step(*done, validation.scores if validation else {})
+            if validation:
+                logs.write_picture(done.number, validation.picture)
+            if is_due(done.number, report.summary_every):
+                logs.write_summary(done.number)
 
     def save(step: int) -> None:
         with hosts.together():
@@ -75,24 +103,17 @@ def take_steps(run: Run, state: TrainState, initial: Validation | None = None) -
                 logs.write_line(0, {}, part.scores)
                 logs.write_picture(0, part.picture)
 
-        skipped = 0
-        for step in range(start + 1, run.steps + 1):
-            try:
-                with hosts.together():
-                    batch = next(stream)
-            except InputError:
-                save(step - 1)
-                raise
-            with jax.set_mesh(run.mesh):
-                state, on_device = train_step(state, batch)
-            values = {name: float(value) for name, value in jax.device_get(on_device).items()}
-            skipped = 0 if all(map(math.isfinite, values.values())) else skipped + 1
-            if skipped == _MOST_SKIPPED:
-                raise _diverged(step, pipeline.example_names(cfg, data, step - 1))
+        feeder, step = Feeder(cfg, run.mesh, train_step, stream, signals), start
+        while step < run.steps:
+            pause = next(filter(is_pause, itertools.count(step + 1)))
+            is_traced = report.profile and report.profile[0] <= pause <= report.profile[-1]
+            with logs.tracing() if logs and is_traced else contextlib.nullcontext():
+                state, last = feeder.run(state, range(step + 1, pause + 1), check, record)
+            step = int(state.step)
 
             validation: Validation | None = None
             failure: Exception | None = None
-            if is_due(step, report.validate_every):
+            if last and is_due(step, report.validate_every):
                 try:
                     validation = validate(cfg, run.mesh, run.inputs, state.params, is_whole=False)
                 except Exception as error:
@@ -100,21 +121,18 @@ def take_steps(run: Run, state: TrainState, initial: Validation | None = None) -
                         raise  # The others do not know of it, and a save needs them all.
                     failure = error
             with hosts.together():
-                run.guard(is_writing=False)
-                checkpoints.check()
-                if logs:
-                    logs.write_step(step, values, validation.scores if validation else {})
-                    if validation:
-                        logs.write_picture(step, validation.picture)
-                    if is_due(step, report.summary_every):
-                        logs.write_summary(step)
+                if last:
+                    record(last, validation)
             if validation and validation.scores:
                 checkpoints.save_if_best(step, state, validation.merit(report.best_by))
-            must_stop = any(hosts.gather(bool(signals) or None))
+            must_stop = any(hosts.gather(bool(signals) or not last or None))
             if must_stop or failure or is_due(step, report.checkpoint_every):
                 save(step)
             if failure:
                 raise failure
+            with hosts.together():
+                if feeder.bad_data:
+                    raise feeder.bad_data
             if must_stop:
                 break
     return state

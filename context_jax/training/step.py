@@ -7,16 +7,17 @@ from typing import NamedTuple
 import einops
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import traverse_util
 from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from jaxtyping import Array, Int
 
 from context_jax.config import Config
-from context_jax.data.batch import Batch
+from context_jax.data.batch import Batch, batch_shapes
 from context_jax.model import Params
 from context_jax.model.network import bind, init_params, param_shapes
-from context_jax.parallel import compilation, sharding
+from context_jax.parallel import compilation, hosts, sharding
 from context_jax.training import small_loss
 from context_jax.training.loss import Scalars, count_pixels, loss_terms, total_loss
 from context_jax.training.optimizer import make_optimizer
@@ -24,6 +25,7 @@ from context_jax.utils.errors import InputError
 from context_jax.weights import backbone
 
 MEMORY_REMEDY = "Lower mesh.device_batch, raise mesh.fsdp, or set model.remat."
+_HALT = -1  # The place in the run of no example.
 
 
 class TrainState(NamedTuple):
@@ -78,7 +80,10 @@ def accumulation_steps(cfg: Config, mesh: Mesh | AbstractMesh) -> int:
 def make_train_step(
     cfg: Config, schedule: optax.Schedule, mesh: Mesh | AbstractMesh
 ) -> jax.stages.Wrapped:
-    """The step donates its state. Call it with `mesh` set as the current mesh."""
+    """The step donates its state. Call it with `mesh` set as the current mesh.
+
+    If any host gives it a `halting_batch`, it changes nothing, and every host sees "halted".
+    """
     optimizer, shardings = optimizer_of(cfg), _shardings(cfg, mesh)
 
     def train_step(state: TrainState, batch: Batch) -> tuple[TrainState, Scalars]:
@@ -89,10 +94,12 @@ def make_train_step(
         updated = optax.tree.add_scale(state.params, -rate, updates), moments
         # One bad batch must not reach the weights, and through them the checkpoints.
         is_finite = jnp.isfinite(jnp.stack([loss, norm, rate])).all()
-        params, moments = optax.tree.where(is_finite, updated, (state.params, state.optimizer))
+        halted = (batch.position == _HALT).any()
+        unchanged = state.params, state.optimizer
+        params, moments = optax.tree.where(is_finite & ~halted, updated, unchanged)
         metrics = {f"loss_{name}": term for name, term in terms.items()}
-        metrics |= {"loss": loss, "gradient_norm": norm, "learning_rate": rate}
-        return TrainState(state.step + 1, params, moments), metrics
+        metrics |= {"loss": loss, "gradient_norm": norm, "learning_rate": rate, "halted": halted}
+        return TrainState(state.step + ~halted, params, moments), metrics
 
     return jax.jit(
         train_step,
@@ -101,6 +108,13 @@ def make_train_step(
         donate_argnums=0,
         compiler_options=compilation.training_options(sharding.platform(mesh)),
     )
+
+
+def halting_batch(cfg: Config, mesh: Mesh) -> Batch:
+    """How a host that cannot go on tells the others, who are already waiting inside the step."""
+    shapes = batch_shapes(cfg.model, cfg.batch_size // hosts.count())
+    blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+    return sharding.global_batch(blank._replace(position=blank.position + _HALT), mesh)
 
 
 def compute_gradients(

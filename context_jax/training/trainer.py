@@ -19,7 +19,7 @@ from context_jax.parallel import hosts, sharding
 from context_jax.training import schedule, workdir
 from context_jax.training.checkpoint import restore_latest
 from context_jax.training.inputs import open_inputs
-from context_jax.training.loop import Run, take_steps
+from context_jax.training.loop import Run, take_steps, train_step_of
 from context_jax.training.step import MEMORY_REMEDY, abstract_state, accumulation_steps, init_state
 from context_jax.training.validation import Validation, validate
 from context_jax.utils.errors import InputError
@@ -34,7 +34,7 @@ def train(cfg: Config, directory: str) -> bool:
     """Trains in `directory`, going on from its latest checkpoint. False if a signal stopped it."""
     with contextlib.ExitStack() as stack, sharding.explain_out_of_memory(MEMORY_REMEDY):
         with hosts.together():
-            run, saved, recipe = _prepare(cfg, absolute(directory), stack)
+            run, saved, recipe = prepare(cfg, absolute(directory), stack)
         initial = None
         if saved:
             like = abstract_state(run.cfg, run.mesh)
@@ -49,7 +49,7 @@ def train(cfg: Config, directory: str) -> bool:
             run.inputs.pretrained.clear()  # The host's copy is as large as the model.
             initial = _score_start(run, state.params)
         if int(state.step) < run.steps:
-            state = take_steps(run, state, initial)
+            state = take_steps(run, train_step_of(run), state, initial)
 
         if (step := int(state.step)) < run.steps:
             _log.info("Stopped at step %d. Run the same command to go on.", step)
@@ -65,7 +65,7 @@ def train(cfg: Config, directory: str) -> bool:
         return True
 
 
-def _prepare(
+def prepare(
     cfg: Config, path: epath.Path, stack: contextlib.ExitStack
 ) -> tuple[Run, list[int], workdir.Recipe]:
     """The run, the steps that it has saved, and on the first host its recipe.

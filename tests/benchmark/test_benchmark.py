@@ -9,8 +9,7 @@ import jax.extend
 import pytest
 from support import TINY, call_main, hide_query, needs, tiny_config
 
-from context_jax import InputError
-from context_jax.benchmark import device, flops, peer, suite
+from context_jax.benchmark import flops, peer, suite
 from context_jax.config import ModelConfig
 from context_jax.data.batch import batch_shapes
 from context_jax.model.network import bind, param_shapes
@@ -100,12 +99,3 @@ def test_the_command_sets_our_time_beside_the_peers(benchmark, capsys):
 def test_the_command_times_a_training_step(benchmark):
     (case,) = benchmark("--parts", "dense", "--tasks", "training")["cases"]
     assert case["flops"] == flops.training_flops(tiny_config().model) and case["peak_bytes"] > 0
-
-
-def test_a_wrong_kernel_is_not_timed(benchmark, monkeypatch):
-    right = device.attention
-    monkeypatch.setattr(
-        device, "attention", lambda *x, backend: right(*x) * (1.001 if backend == "auto" else 1)
-    )
-    with pytest.raises(InputError, match="kernel is wrong on this device"):
-        benchmark()

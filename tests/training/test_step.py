@@ -179,7 +179,7 @@ def test_impossible_meshes_are_refused():
         sharding.make_mesh(3)
 
 
-def test_a_step_donates_its_state_and_skips_a_gradient_that_is_not_finite():
+def test_a_step_donates_its_state_and_skips_a_halt_or_a_gradient_that_is_not_finite():
     cfg, mesh = tiny_config(*FLAGS), mesh_of(2, 4)
     batch = sharding.global_batch(uneven_batch(cfg), mesh)
     train_step, params = step.make_train_step(cfg, lambda _: 1e-3, mesh), random_params(cfg.model)
@@ -189,6 +189,14 @@ def test_a_step_donates_its_state_and_skips_a_gradient_that_is_not_finite():
         assert all(x.is_deleted() for x in jax.tree.leaves(old))
         assert np.isfinite(metrics["loss"])
         assert all((flat(new.params)[name] != value).any() for name, value in flat(params).items())
+
+        before = jax.tree.map(np.array, new)
+        position = np.where(np.arange(cfg.batch_size) == 5, -1, 0).astype(np.int32)
+        new, metrics = train_step(
+            new, batch._replace(position=sharding.global_batch(position, mesh))
+        )
+        assert metrics["halted"]  # By the host of one device.
+        jax.tree.map(np.testing.assert_array_equal, new, before)
 
         params["color_head"]["project"]["bias"][0] = np.inf
         new, metrics = train_step(step.init_state(cfg, mesh, params), batch)
