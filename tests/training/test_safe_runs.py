@@ -143,7 +143,7 @@ def test_a_folder_that_is_no_workdir_is_left_alone(tmp_path, files):
 def prepare(*flags):
     """All that comes before a run's first step."""
     with contextlib.ExitStack() as stack:
-        found = trainer._prepare(tiny_config(*flags), absolute("run"), stack)[0]
+        found = trainer.prepare(tiny_config(*flags), absolute("run"), stack)[0]
     pathlib.Path("run/checkpoints/1").mkdir(parents=True, exist_ok=True)
     return found
 
@@ -203,7 +203,7 @@ def test_fine_tuning_the_small_network_on_masks_keeps_its_fill(tmp_path):
     write_folder(tmp_path / "masks", names=MASKS)
     cfg = small_config("--config.data.train=masks", "--config.batch_size=8")
     with contextlib.ExitStack() as stack:
-        cfg = trainer._prepare(cfg, absolute("run"), stack)[0].cfg
+        cfg = trainer.prepare(cfg, absolute("run"), stack)[0].cfg
     assert cfg.model.outputs == ("erased", "mask") and not cfg.loss.erased_weight
 
     params = {name: {"kernel": np.ones((4, 4), np.float32)} for name in ("find", "fill")}

@@ -23,7 +23,7 @@ def test_reopened_logs_end_at_the_step_that_was_saved(tmp_path, first, start):
     lines = [json.dumps({"step": step, "loss": 1.0}) + "\n" for step in range(first, 5)]
     (tmp_path / "metrics.jsonl").write_text("".join(lines) + '{"step": 5, "lo')
     with logs.Logs(epath.Path(tmp_path), start, 9, 1) as log:
-        log.write_step(start + 1, {"loss": 2.0}, {})
+        log.write_step(start + 1, {"loss": 2.0}, 0.0, {})
     kept = range(first, start + 1) if start else ()
     assert [line["step"] for line in logged(tmp_path)] == [*kept, start + 1]
 
@@ -57,7 +57,8 @@ def test_a_fine_tune_shows_its_gain_even_after_a_stop(
     assert lines[0]["validation_psnr"] == pytest.approx(want)
 
     def interrupt(self, step):
-        os.kill(os.getpid(), signal.SIGINT)
+        if step == 1:
+            os.kill(os.getpid(), signal.SIGINT)
 
     with monkeypatch.context() as patch:
         patch.setattr(logs.Logs, "write_summary", interrupt)
