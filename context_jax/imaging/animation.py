@@ -22,7 +22,10 @@ _STAYS, _IS_CLEARED = 1, 2  # What becomes of a GIF's frame once it has been sho
 
 def count(image: Image.Image) -> int:
     """A PNG may start with a still that only older viewers show. That is dropped."""
-    return getattr(image, "n_frames", 1) - bool(image.info.get("default_image"))
+    frames, has_still = getattr(image, "n_frames", 1), bool(image.info.get("default_image"))
+    if has_still and frames == 2:
+        raise ValueError("it shows one picture to some viewers and another to the rest")
+    return frames - has_still
 
 
 def read(image: Image.Image) -> Iterator[Image.Image]:

@@ -26,7 +26,7 @@ MOST_SIDE = 100_000
 Name = str | os.PathLike[str]
 Box = tuple[float, float, float, float]  # Left, top, right, bottom.
 
-_DAMAGE = (
+DAMAGE = (
     OSError,
     SyntaxError,
     ValueError,
@@ -66,7 +66,7 @@ def reading(name: Name, formats: Sequence[str] = FORMATS) -> Iterator[None]:
         raise InputError(f"{name} is not an image in {', '.join(formats)} format.") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{name} is over the limit of {MOST_PIXELS:,} pixels.") from error
-    except _DAMAGE as error:
+    except DAMAGE as error:
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{name} cannot be read: {reason}.") from error
 

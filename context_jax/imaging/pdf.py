@@ -92,8 +92,8 @@ def _plan(page: Any) -> _Plan:
     from pypdfium2 import raw
 
     width, height = page.get_size()
-    pictures, scans = list(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE])), []
-    for picture in pictures:
+    shown, scans = [x for x in page.get_objects() if _is_shown(x)], []
+    for picture in (x for x in shown if x.type == raw.FPDF_PAGEOBJ_IMAGE):
         matrix, outer = picture.get_matrix(), picture
         while outer := outer.container:
             matrix = matrix.multiply(outer.get_matrix())
@@ -101,15 +101,26 @@ def _plan(page: Any) -> _Plan:
         if 2 * math.prod(sides) >= width * height:
             scans.append((max(np.divide(picture.get_px_size(), sides)), picture))
     scale, scan = max(scans, key=lambda x: x[0], default=(0, None))
-    if len(pictures) > 1 or not scan:  # Scanners also split a page into layers.
+    if len(shown) > 1 or not scan or raw.FPDFPage_GetAnnotCount(page):
         scale = max(scale, _DPI / _POINTS)
     return _Plan((max(round(width * scale), 1), max(round(height * scale), 1)), scan)
+
+
+def _is_shown(part: Any) -> bool:
+    """Not a group of parts, nor the invisible text that makes a scan searchable."""
+    from pypdfium2 import raw
+
+    if part.type == raw.FPDF_PAGEOBJ_TEXT:
+        return raw.FPDFTextObj_GetTextRenderMode(part) != raw.FPDF_TEXTRENDERMODE_INVISIBLE
+    return part.type != raw.FPDF_PAGEOBJ_FORM
 
 
 def _drawn(page: Any, facts: dict[str, str]) -> Stored:
     from pypdfium2 import PdfBitmap, raw
 
     size, scan = _plan(page)
+    if scan:
+        scan.get_bitmap().close()  # This raises if it is damaged, where drawing would skip it.
     # `page.render` rounds a size up, and one pixel too many would blur the whole scan.
     bitmap = PdfBitmap.new_native(*size, raw.FPDFBitmap_BGR)
     bitmap.fill_rect((255, 255, 255, 255), 0, 0, *size)

@@ -1,5 +1,6 @@
 """The areas that a user gives: to erase, to keep, or to search. Each is a picture or some boxes."""
 
+import functools
 import json
 import math
 import os
@@ -7,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 from PIL import Image
 
@@ -21,6 +21,7 @@ from context_jax.utils.files import read_bytes
 AreaLike = ImageLike | Sequence[Sequence[float]]
 
 _BLACK = 32  # Levels under this, in all three colours.
+_MOST_GREYS = 128  # In a mask that is mostly neither black nor white.
 
 
 def to_planes(
@@ -103,13 +104,19 @@ def _from_picture(picture: Image.Image, image: Image.Image, name: str) -> Plane:
             "It must have the same proportions."
         )
     shown = None
-    if picture.has_transparency_data and modes.with_alpha(picture).getchannel("A").getextrema() != (
-        255,
-        255,
-    ):
-        shown = modes.to_rgb(image).resize(picture.size)
-    elif picture.mode not in ("1", "L", "F") and not picture.mode.startswith("I"):
-        picture = _painted(np.asarray(picture.convert("RGB")))
+    if picture.has_transparency_data and _alpha(picture).getextrema() != (255, 255):
+        # What was rubbed out may still have its paint under the alpha.
+        alpha, shown = np.asarray(_alpha(picture)), modes.to_rgb(image).resize(picture.size)
+        paint = _lightest(modes.with_alpha(picture)) * (alpha > alpha.max() // 2)
+        picture = Image.fromarray(np.dstack([paint, alpha]))
+        shown = Image.fromarray(_lightest(shown)).convert("RGB")
+    elif picture.mode not in ("1", "F") and not picture.mode.startswith("I"):
+        # On black, paint of any colour counts, though red and blue are dark as greys.
+        if picture.mode != "L" and (paint := _lightest(picture.convert("RGB"))).min() < _BLACK:
+            picture = Image.fromarray(paint)
+        counts = np.array(picture.convert("L").histogram())
+        if 2 * counts[_BLACK:-_BLACK].sum() > counts.sum() and (counts > 0).sum() > _MOST_GREYS:
+            raise InputError(f"{name} looks like a photograph. Paint its area white, on black.")
     plane = np.asarray(decode_region(picture, shown))
     if picture.size == size:
         return plane
@@ -117,8 +124,9 @@ def _from_picture(picture: Image.Image, image: Image.Image, name: str) -> Plane:
     return above(np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BOX)), 0)
 
 
-def _painted(colors: np.ndarray) -> Image.Image:
-    """On black, paint of any colour counts, though red and blue are dark as greys."""
-    red, green, blue = cv2.split(colors)
-    lightest = np.maximum(np.maximum(red, green), blue)
-    return Image.fromarray(lightest if lightest.min() < _BLACK else colors)
+def _alpha(picture: Image.Image) -> Image.Image:
+    return modes.with_alpha(picture).getchannel("A")
+
+
+def _lightest(colors: Image.Image) -> Plane:
+    return functools.reduce(np.maximum, map(np.asarray, colors.split()[:3]))

@@ -158,7 +158,7 @@ def test_each_page_of_a_tiff_keeps_its_depth_and_its_tags(run, options):
         (PAGES[0], {"compression": "zlib", **tags}),
         (PAGES[0][::2, ::2], {"subfiletype": 1}),  # A preview.
         (np.rot90(PAGES[1] * np.uint16(257)), {"extratags": [(274, 3, 1, 6)]}),
-        (LETTERS[2], {"photometric": "minisblack", **tags}),
+        (LETTERS[2], {"photometric": "minisblack", "compression": "zlib", **tags}),
         **options,
     )
     result = run(content)
@@ -314,6 +314,17 @@ def test_a_pdf_that_is_no_scan_is_flattened_with_a_warning(run):
     result = run(file.getvalue(), warning="pictures of 300 dpi")
     picture = pypdf.PdfReader(io.BytesIO(result)).pages[0].images[0].image
     assert picture.size == (75, 75) and picture.getpixel((30, 70)) == (255, 0, 0)
+
+
+def test_what_is_drawn_over_a_coarse_picture_stays_sharp(run):
+    document = pikepdf.open(io.BytesIO(encode(Image.new("RGB", (2, 2)), "PDF", resolution=8)))
+    document.pages[0].contents_add(b"q 1 0 0 rg 0 0 18 5 re f Q")
+    document.save(file := io.BytesIO())
+    assert pypdf.PdfReader(io.BytesIO(run(file.getvalue()))).pages[0].images[0].image.width == 75
+
+
+def test_a_damaged_scan_does_not_come_back_as_a_blank_page(run):
+    assert "cannot be read" in run(scan().replace(b"\xff\xd8\xff", b"bad"), status=1)
 
 
 def test_a_pdf_names_the_extra_or_the_password_that_it_needs(run, monkeypatch):

@@ -93,7 +93,7 @@ def test_a_tight_region_leaves_no_rim(predictor):
     np.testing.assert_array_equal(erased[far], PIXELS[far])
 
 
-BOX = box(8, 16, 40, 48)
+BOX, RUBBED = box(8, 16, 40, 48), box(44, 4, 60, 12)
 WHITE = Image.fromarray(BOX).convert("L")
 
 
@@ -116,6 +116,8 @@ def colored(*colors):
         encode(Image.fromarray(BOX * np.uint16(65535))),
         encode(colored((255, 255, 255), (255, 0, 0), (0, 0, 255))),
         encode(colored((0, 0, 0, 255))),
+        encode(colored((255, 0, 0, 255), (0, 0, 255, 255))),
+        encode(Image.fromarray(np.dstack([BOX | RUBBED, ~RUBBED]) * np.uint8(255))),
         encode(colored((255, 0, 0, 100))),
         encode(Image.fromarray(np.dstack([PIXELS, ~BOX * np.uint8(255)]))),
     ],
@@ -130,6 +132,8 @@ def colored(*colors):
         "16-bit",
         "colours",
         "ink",
+        "inks",
+        "rubbed out",
         "faint",
         "hole",
     ],
@@ -137,6 +141,12 @@ def colored(*colors):
 def test_masks_are_read_as_people_save_them(content):
     _, _, mask = to_planes(Image.fromarray(PIXELS), None, None, Image.open(io.BytesIO(content)))
     np.testing.assert_array_equal(mask, 255 * BOX)
+
+
+def test_a_photograph_is_no_mask():
+    photograph = Image.linear_gradient("L").convert("RGB")
+    with pytest.raises(InputError, match="looks like a photograph"):
+        to_planes(photograph, None, None, photograph)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -246,5 +256,7 @@ def test_a_folder_has_a_file_of_any_kind_for_each_image_or_page(run):
     Path("masks/b.json").write_text("[]")
     assert "warning: the mask masks/b.json is empty" in run("--mask=masks")
     assert not list(Path("out/mask/b.tif-pages").iterdir())
+    Image.fromarray(~BOX).save("masks/a.jpg")
+    assert "warning: the mask of in/a.png is mostly white" in run("--mask=masks")
     WHITE.save("masks/a.bmp")
     assert "are both for in/a.png" in run("--mask=masks", status=1)
