@@ -215,7 +215,8 @@ class Predictor:
     def run(self, queries: Iterable[Query]) -> Iterator[Prediction]:
         with sharding.explain_out_of_memory(self._memory_remedy):
             for has_mask, alike in itertools.groupby(queries, lambda x: x.mask is not None):
-                yield from channels.erase(self._filler if has_mask else self._erase, alike)
+                erase = self._filler if has_mask else functools.partial(channels.erase, self._erase)
+                yield from erase(alike)
 
     @functools.cached_property
     def _filler(self) -> Filler:

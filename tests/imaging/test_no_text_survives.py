@@ -219,7 +219,7 @@ def test_plain_files_load_no_other_codecs(tmp_path):
         "import sys, pathlib; from context_jax.imaging.photo import Photo\n"
         "for path in pathlib.Path(sys.argv[1]).iterdir():\n"
         "    photo = Photo.read(path); photo.encode(photo.upright.rotate(9), None)\n"
-        "assert not {'imagecodecs', 'tifffile'} & set(sys.modules)"
+        "assert not {'imagecodecs', 'tifffile', 'pillow_heif'} & set(sys.modules)"
     )
     for format in ("JPEG", "PNG"):
         Image.fromarray(LETTERED).save(tmp_path / format, format)

@@ -61,6 +61,15 @@ def test_a_mask_is_erased_unseen_and_nothing_else(predictor, monkeypatch, mode):
         assert abs(results[0][painted].mean() - PIXELS[~TEXT].mean()) < 5
 
 
+@pytest.mark.parametrize("alpha", [(), (200,)], ids=["opaque", "translucent"])
+def test_a_small_mask_on_a_large_picture_is_filled_from_its_own_surroundings(predictor, alpha):
+    ground = np.full((700, 900, 3 + len(alpha)), (10, 20, 30, *alpha), np.uint8)
+    ground[400:, 500:] = 90, 140, 200, *alpha
+    pixels = ground.copy()
+    pixels[600:610, 700:760] = 255
+    np.testing.assert_array_equal(predictor(pixels, mask=[(700, 600, 760, 610)]).erased, ground)
+
+
 def test_mask_keep_and_region_combine(predictor):
     mask, keep, region = box(4, 4, 30, 36), box(10, 10, 14, 20), box(0, 0, 64, 30)
     result = predictor(PIXELS, region, mask=mask, keep=keep)

@@ -11,7 +11,9 @@ from PIL import Image
 
 from context_jax.config.options import PredictConfig, Shipped
 from context_jax.imaging import modes
-from context_jax.inference.query import Erasure, Query
+from context_jax.imaging.samples import KEY
+from context_jax.inference import channels
+from context_jax.inference.query import Erasure, Prediction, Query
 from context_jax.inference.runner import place_on_devices
 from context_jax.inference.small.grain import add_grain
 from context_jax.inference.small.inpainting import inpaint
@@ -20,6 +22,8 @@ from context_jax.inference.small.programs import Programs
 from context_jax.utils.threads import in_threads
 from context_jax.weights import Weights
 from context_jax.weights.loading import load_weights
+
+Box = tuple[int, int, int, int]
 
 _AROUND = 128  # Pixels around a hole that its fill and its grain draw on. A deep one needs more.
 
@@ -38,15 +42,28 @@ class Filler:
         side = PredictConfig().panel_size(model)
         return cls(Programs(place_on_devices(weights, mesh), mesh, side, mesh.size))
 
-    def __call__(self, queries: Iterable[Query]) -> Iterator[Erasure]:
+    def __call__(self, queries: Iterable[Query]) -> Iterator[Prediction]:
         """For queries that have a mask."""
+        return in_threads(self._predict, queries, pixels=lambda query: query.pixels)
 
-        def erase(query: Query) -> Erasure:
-            assert query.mask is not None
-            area = Image.fromarray(wanted := query.mask & query.allowed())
-            return Erasure(self.erased(query.image, query.mask, wanted), area, area)
+    def _predict(self, query: Query) -> Prediction:
+        """Only a part is worked on, unless the levels that the fill is shown depend on all."""
+        assert query.mask is not None
+        image, area = query.image, Image.fromarray(query.mask & query.allowed())
+        is_deep = KEY in image.info or image.mode.startswith("I")
+        box = (0, 0, *image.size) if is_deep else _surroundings(query.mask)
+        hole, wanted = _cut(query.mask, box), area.crop(box)
 
-        return in_threads(erase, queries, pixels=lambda query: query.pixels)
+        def erase(parts: Iterable[Query]) -> Iterator[Erasure]:
+            for part in parts:
+                yield Erasure(self.erased(part.image, hole, np.asarray(wanted)), None, wanted)
+
+        part = query._replace(image=image.crop(box))
+        ((erased, _),) = channels.erase(erase, [part])
+        if erased and not is_deep:
+            erased, painted = modes.bare_copy(image), erased
+            erased.paste(painted, box)
+        return Prediction(erased, area, area)
 
     def erased(self, image: Image.Image, hole: Plane, wanted: Plane) -> Image.Image:
         """A copy that is painted where `wanted`, which is all or a part of `hole`.
@@ -58,14 +75,22 @@ class Filler:
             return result
         if not np.array_equal(hole, wanted):
             hole = wanted if hole.all() else patches_of(hole, wanted)
-        x, y, width, height = cv2.boundingRect(hole)
-        reach = _AROUND + min(width, height) // 2
-        left, top = max(x - reach, 0), max(y - reach, 0)
-        right, bottom = min(x + width + reach, image.width), min(y + height + reach, image.height)
-        hole, wanted = (plane[top:bottom, left:right] for plane in (hole, wanted))
-        pixels = np.asarray(modes.to_rgb(part := image.crop((left, top, right, bottom))))
+        box = _surroundings(hole)
+        hole, wanted = _cut(hole, box), _cut(wanted, box)
+        pixels = np.asarray(modes.to_rgb(part := image.crop(box)))
         fill = inpaint(self.programs, pixels, hole, wanted)
         add_grain(fill, hole, wanted)
         part = modes.paste_rgb(part, Image.fromarray(fill), Image.fromarray(wanted))
-        result.paste(part, (left, top))
+        result.paste(part, box)
         return result
+
+
+def _surroundings(hole: Plane) -> Box:
+    x, y, width, height = cv2.boundingRect(hole)
+    reach = _AROUND + min(width, height) // 2
+    right, bottom = min(x + width + reach, hole.shape[1]), min(y + height + reach, len(hole))
+    return max(x - reach, 0), max(y - reach, 0), right, bottom
+
+
+def _cut(plane: Plane, box: Box) -> Plane:
+    return plane[box[1] : box[3], box[0] : box[2]]
