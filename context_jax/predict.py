@@ -1,6 +1,7 @@
 """Erases the text in images and segments its strokes."""
 
 import argparse
+import re
 import sys
 from typing import Any
 
@@ -19,17 +20,24 @@ _AREAS = {
 
 
 def main() -> None:
-    args = _parser().parse_args()
+    parser = _parser()
+    args = parser.parse_args()
+    if not (args.paths or args.list):
+        parser.error("name some images or folders, or give --list")
+    if args.find_only and (args.mask or args.also):
+        parser.error("--find-only takes neither --mask nor --also")
     options = flags.load_options(args)
 
     from context_jax.inference.area_files import AreaFiles
-    from context_jax.inference.naming import plan_jobs, protect_inputs
+    from context_jax.inference.naming import in_shard, plan_jobs, protect_inputs, read_list
 
     extras = [kind for kind in EXTRAS if kind in args.also]
-    jobs = plan_jobs(args.paths, args.output, args.format == "png", extras)
+    paths = args.paths + (read_list(args.list) if args.list else [])
+    jobs = plan_jobs(paths, args.output, args.format == "png", extras)
     areas = [AreaFiles(role, path) for role in _AREAS if (path := getattr(args, role))]
     shown = list_files(args.demo) if args.demo and args.demo.is_dir() else []
     read = [*(job.source for job in jobs), *shown, *(x for each in areas for x in each.files)]
+    jobs = [job for job in jobs if in_shard(job, *args.shard)]
     protect_inputs(jobs, args.output, read, extras)
 
     from context_jax.inference.file_run import FileRun
@@ -37,7 +45,7 @@ def main() -> None:
     from context_jax.parallel import compilation
     from context_jax.weights.loading import resolve
 
-    run = FileRun(args.output, args.overwrite, args.keep_metadata, areas, extras)
+    run = FileRun(args.output, args.overwrite, args.keep_metadata, areas, extras, args.find_only)
     if jobs := run.screen(jobs):
         compilation.use_cache()
         checkpoint = resolve(args.checkpoint)
@@ -46,8 +54,8 @@ def main() -> None:
         if code := options.pop("aggregation"):
             files.append((code, digest(location(code.rpartition(":")[0]))))
         run.run(predictor, jobs, repr([_checkpoint_stamp(checkpoint), files, options | _NO_EFFECT]))
-    print(f"{args.output}: {run.summary()}.")
-    sys.exit(1 if run.failed else 0)
+    print(f"{args.output}: {run.finish()}.")
+    sys.exit(1 if run.counts["failed"] else 0)
 
 
 def _checkpoint_stamp(path: Any) -> object:
@@ -63,10 +71,20 @@ def _extras(text: str) -> list[str]:
     return kinds
 
 
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N, with I from 0 to N - 1")
+    return int(match[1]), int(match[2])
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m context_jax.predict", description=__doc__)
     add, path = parser.add_argument, flags.local_path
-    add("paths", nargs="+", type=path, metavar="PATH", help="image files and folder trees")
+    add("paths", nargs="*", type=path, metavar="PATH", help="images, WebDataset tars and folders")
+    add("--list", action=flags.Once, metavar="FILE", help="more paths, one a line; - is stdin")
+    add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do only part I, from 0")
+    add("--find-only", action="store_true", help="write report.jsonl and no images")
     add(
         "--output",
         required=True,

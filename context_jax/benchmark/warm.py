@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from context_jax.utils.errors import InputError
 from context_jax.utils.threads import in_threads
 
 
@@ -32,8 +33,8 @@ def ours(folder: Path, seconds: float, checkpoint: str) -> Times:
         run = FileRun(output)
         with contextlib.redirect_stderr(io.StringIO()):  # A progress bar for each pass.
             run.run(predictor, run.screen(plan_jobs([folder], output, as_png=False)), settings="")
-        if run.failed:
-            raise run.failed[0]
+        if run.counts["failed"]:
+            raise InputError(f"{checkpoint} could not erase the pictures: {run.finish()}.")
 
     return _fastest(erase, folder, seconds)
 

@@ -30,8 +30,11 @@ class Album(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        format, count, _ = Contents.of(path)
-        content = read_bytes(path)
+        return cls.of(read_bytes(path), path)
+
+    @classmethod
+    def of(cls, content: bytes, path: images.Name) -> Self:
+        format, count, _ = Contents.within(io.BytesIO(content), path)
         with images.reading(path):
             if format == "PDF":
                 pages = [Photo.of(b"", x) for x in pdf.read(content)]

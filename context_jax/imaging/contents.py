@@ -23,8 +23,13 @@ class Contents(NamedTuple):
     @classmethod
     def of(cls, path: Path) -> Contents:
         refuse_stream(path)
+        with images.reading(path), path.open("rb") as file:
+            return cls.within(file, path)
+
+    @classmethod
+    def within(cls, file: BinaryIO, path: images.Name) -> Contents:
         pages = pixels = 0
-        with images.reading(path, FORMATS), path.open("rb") as file:
+        with images.reading(path, FORMATS):
             format, sizes = _sizes(file, path)
             for size in sizes:
                 images.check_sides(size, path)
@@ -39,7 +44,7 @@ class Contents(NamedTuple):
         return cls(format, pages, pixels)
 
 
-def _sizes(file: BinaryIO, path: Path) -> tuple[str, Iterable[Size]]:
+def _sizes(file: BinaryIO, path: images.Name) -> tuple[str, Iterable[Size]]:
     start = file.read(256)
     file.seek(0)
     if pdf.holds(start):

@@ -1,19 +1,20 @@
-"""What a caller may pass as an image: a path, a PIL image or an array."""
+"""What a caller may pass as an image: a path, a file or its bytes, a PIL image or an array."""
 
 import io
 import os
-from collections.abc import Iterable
+from collections.abc import Buffer, Iterable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image
 
 from context_jax.imaging import images, modes, samples
+from context_jax.imaging.album import Album
 from context_jax.imaging.photo import Photo
 from context_jax.utils.errors import InputError
 
-FileOrImage = str | os.PathLike[str] | Image.Image
+FileOrImage = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image
 ImageLike = FileOrImage | np.ndarray
 
 
@@ -25,7 +26,9 @@ def is_many(item: Any) -> bool:
     """Whether `item` is a collection of images, as a four-dimensional array is."""
     if is_array(item):
         return len(item.shape) == 4
-    return isinstance(item, Iterable) and not isinstance(item, str | bytes | io.IOBase)
+    return isinstance(item, Iterable) and not (
+        isinstance(item, str | Buffer) or hasattr(item, "read")
+    )
 
 
 def to_upright(item: ImageLike) -> Image.Image:
@@ -45,8 +48,20 @@ def to_image(item: ImageLike) -> Image.Image:
             item = item.copy()
             del item.info[samples.KEY]
         return images.turn_upright(item, images.orientation(item))
+    if isinstance(item, io.TextIOBase):
+        raise InputError('An image\'s file must be opened with "rb".')
+    if not is_array(item) and (isinstance(item, Buffer) or hasattr(item, "read")):
+        name = str(getattr(item, "name", "The image"))
+        first, *more = Album.of(
+            bytes(item if isinstance(item, Buffer) else item.read()), name
+        ).pages
+        if more:
+            raise InputError(f"{name} has several pages. Use python -m context_jax.predict for it.")
+        return first.upright
     if not is_array(item):
-        raise InputError(f"Expected a path, a PIL image or an array, not {type(item).__name__}.")
+        raise InputError(
+            f"Expected a path, a file, a PIL image or an array, not {type(item).__name__}."
+        )
     array = np.asarray(item)
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
     is_grey = array.ndim == 2 and array.dtype in (bool, np.uint8, np.uint16, np.int16)

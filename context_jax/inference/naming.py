@@ -1,7 +1,9 @@
 """Finds the input files, and gives each one outputs that no other shares."""
 
 import collections
+import hashlib
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +12,7 @@ from context_jax.config import LABELS
 from context_jax.config.options import EXTRAS
 from context_jax.inference import ledger
 from context_jax.utils.errors import InputError
-from context_jax.utils.files import list_files
+from context_jax.utils.files import is_url, list_files, location, read_bytes
 
 
 class Job(NamedTuple):
@@ -74,6 +76,26 @@ def plan_jobs(
         Job(file, name, png, as_png)
         for (file, _), name, png in zip(found.values(), names, _png_names(names), strict=True)
     ]
+
+
+def read_list(name: str) -> list[Path]:
+    """One path on each line of a file, or with "-" of standard input."""
+    content = sys.stdin.buffer.read() if name == "-" else read_bytes(local(name))
+    lines = os.fsdecode(content).removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
+    if b"\0" in content or not any(map(str.strip, lines)):
+        raise InputError(f"--list={name} must be UTF-8 text, with a path on each line.")
+    return [local(line) for line in lines if line.strip()]
+
+
+def local(name: str) -> Path:
+    if is_url(name):
+        raise InputError(f"{name} is not on this machine.")
+    return location(name)
+
+
+def in_shard(job: Job, index: int, count: int) -> bool:
+    """By name, which stays the same when inputs are added or their folder moves."""
+    return int.from_bytes(hashlib.sha256(os.fsencode(job.name)).digest()) % count == index
 
 
 def protect_inputs(

@@ -28,7 +28,7 @@ from context_jax.kernels import card
 from context_jax.parallel import sharding
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import location
-from context_jax.utils.threads import with_results
+from context_jax.utils.threads import with_groups
 from context_jax.weights import Weights
 from context_jax.weights.loading import load_weights
 
@@ -122,6 +122,13 @@ class Predictor:
             twin.options = dataclasses.replace(self.options, tile=0)
         return twin
 
+    def finding_only(self) -> Self:
+        """One that spends no time on erasing, where the network lets that be left out."""
+        if self.config.network != "small" or "mask" not in self.config.outputs:
+            return self
+        weights = self.weights._replace(config=dataclasses.replace(self.config, outputs=("mask",)))
+        return type(self)(weights, self._mesh, self.options, self.demonstrations)
+
     # A path and an array are iterable too, so the order matters.
     @overload
     def __call__(  # type: ignore[overload-overlap]
@@ -177,7 +184,7 @@ class Predictor:
     ) -> Any:
         """One image gives a `Prediction`, a list a list of them, and an iterator an iterator.
 
-        An image is a path, a PIL image or an array. Each of the others is such an image, white in
+        An image is a path, a file's bytes, an open file, a PIL image or an array. Each of the others is such an image, white in
         its area, or a list of boxes (left, top, right, bottom).
 
         Args:
@@ -190,6 +197,10 @@ class Predictor:
             return next(self._predict([image], ask))
         predictions = self._predict(image, ask)
         return list(predictions) if isinstance(image, Sized) else predictions
+
+    def each(self, images: Iterable[ImageLike]) -> Iterator[Prediction[Any] | InputError]:
+        """As a call on an iterator, but a bad image gives its error in its place, and the rest go on."""
+        return self._predict(images, self.query, goes_on=True)
 
     def query(
         self,
@@ -226,22 +237,23 @@ class Predictor:
         return [demos.as_panels(triplet, self.config, self.size) for triplet in demonstrations]
 
     def _predict(
-        self, items: Any, ask: Callable[[Image.Image], Query]
-    ) -> Iterator[Prediction[Any]]:
-        failures: list[InputError] = []
-
-        def queries(items: Iterator[Any]) -> Iterator[Query]:
+        self, items: Iterable[Any], ask: Callable[[Image.Image], Query], goes_on: bool = False
+    ) -> Iterator[Any]:
+        def read(item: Any) -> tuple[Any, Query | InputError]:
             try:
-                yield from (ask(arguments.to_upright(item)) for item in items)
-            except InputError as error:  # Raised once the images before it have been given back.
-                failures.append(error)
+                return item, ask(arguments.to_upright(item))
+            except InputError as error:  # Its turn comes after the images before it.
+                return item, error
 
-        for item, result in with_results(lambda xs: self.run(queries(xs)), items):
-            if arguments.is_array(item):
-                erased = result.erased and np.array(result.erased, item.dtype).reshape(item.shape)
-                mask, area = (x and np.array(x) for x in (result.mask, result.area))
-                yield Prediction(erased, mask, area)
+        asked = with_groups(self.run, map(read, items), lambda x: [x[1]] * isinstance(x[1], Query))
+        for (item, query), results in asked:
+            if isinstance(query, InputError):
+                if not goes_on:
+                    raise query
+                yield query
+            elif arguments.is_array(item):
+                erased, mask = result = results[0]
+                erased = erased and np.array(erased, item.dtype).reshape(item.shape)
+                yield Prediction(erased, *(x and np.array(x) for x in (mask, result.area)))
             else:
-                yield result
-        if failures:
-            raise failures[0]
+                yield results[0]

@@ -4,7 +4,7 @@ import collections
 import concurrent.futures
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 THREADS = min(os.cpu_count() or 1, 16)
 PIXELS_IN_FLIGHT = 2**26  # In one stage of a pipeline, at some 12 to 30 bytes a pixel.
@@ -32,6 +32,30 @@ def with_results[Item, Result](
 
     for result in stage(noted()):
         yield waiting.popleft(), result
+
+
+def with_groups[Item, Part, Result](
+    stage: Callable[[Iterator[Part]], Iterable[Result]],
+    items: Iterable[Item],
+    parts: Callable[[Item], Sequence[Part]],
+) -> Iterator[tuple[Item, list[Result]]]:
+    """Pairs each item with the results that `stage` gives for its parts, of which it may have none."""
+    rest = iter(items)
+
+    def run(first: Item) -> Iterator[tuple[Item, list[Result]]]:
+        """Up to an item without parts, which would otherwise wait in memory for the next result."""
+        following = itertools.takewhile(lambda x: parts(x) or bare.append(x), rest)
+        pairs = ((x, part) for x in itertools.chain([first], following) for part in parts(x))
+        results = with_results(lambda xs: stage(part for _, part in xs), pairs)
+        for (item, _), result in results:
+            others = itertools.islice(results, len(parts(item)) - 1)
+            yield item, [result, *(each for _, each in others)]
+
+    for item in rest:
+        bare = [] if parts(item) else [item]
+        if not bare:
+            yield from run(item)
+        yield from ((each, []) for each in bare)
 
 
 def in_threads[Item, Result](

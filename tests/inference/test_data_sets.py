@@ -1,0 +1,156 @@
+"""predict on a data set: its report, shards, lists and tars. The network is `ideal_model`."""
+
+import io
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import GOLDEN, encode
+from test_predict import run  # noqa: F401
+
+from context_jax import InputError, Predictor
+from context_jax.utils.threads import with_groups
+
+pytestmark = pytest.mark.usefixtures("one_device")
+
+
+def picture(has_text=True, ground=60):
+    image = Image.new("RGB", (64, 64), (ground,) * 3)
+    if has_text:
+        image.paste("white", (16, 24, 48, 40))
+    return encode(image)
+
+
+def rows(folder="out"):
+    found = [json.loads(x) for x in Path(folder, "report.jsonl").read_text().splitlines()]
+    assert len({row["input"] for row in found}) == len(found)
+    return {row["input"]: row for row in found}
+
+
+def statuses():
+    return {name: row["status"] for name, row in rows().items()}
+
+
+def tar(members):
+    with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w") as archive:
+        for name, content in members.items():
+            header = tarfile.TarInfo(name)
+            header.size = len(content)
+            archive.addfile(header, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def untar(path):
+    with tarfile.open(path) as archive:
+        return {x.name: archive.extractfile(x).read() for x in archive}
+
+
+FILES = {"a.png": picture(), "b/a.png": picture(False), "bad.png": b"no", "a.parquet": b"PAR1"}
+
+
+def test_each_input_has_one_row_through_failures_reruns_and_a_torn_line(run):  # noqa: F811
+    assert run(FILES, status=1).out == "out: 1 erased, 1 unchanged, 1 failed.\n"
+    assert statuses() == {"a.png": "erased", "b/a.png": "unchanged", "bad.png": "failed"}
+    first = rows()
+    mask = Image.open("out/mask/a.png")
+    assert first["a.png"]["text_share"] == (np.asarray(mask) > 0).mean() > 0.1
+    assert first["a.png"]["boxes"] == [np.add(mask.getbbox(), (-4, -4, 4, 4)).tolist()]
+    assert "bad.png is not an image" in first["bad.png"]["error"]
+
+    assert run(status=1).out == "out: 2 already there, 1 failed.\n" and rows() == first
+    report = Path("out/report.jsonl")
+    lines = sorted(report.read_text().splitlines(), reverse=True)
+    report.write_text("\n".join(lines)[:-9])
+    assert run({"bad.png": picture()}).out == "out: 2 erased, 1 already there.\n"
+    assert rows()["a.png"] == first["a.png"] and statuses()["bad.png"] == "erased"
+
+
+def test_a_report_of_the_users_own_is_not_replaced(run):  # noqa: F811
+    Path("out").mkdir()
+    Path("out/report.jsonl").write_text('{"loss": 1}\n')
+    with pytest.raises(InputError, match="no report of this command"):
+        run(FILES)
+    assert Path("out/report.jsonl").read_text() == '{"loss": 1}\n'
+
+
+def test_finding_writes_the_same_rows_and_no_images(run):  # noqa: F811
+    run(FILES, status=1)
+    assert "1 with text, 1 unchanged" in run({}, "--find-only", output="found", status=1).out
+    assert [x.name for x in Path("found").glob("[!.]*")] == ["report.jsonl"]
+    for name, row in rows("found").items():
+        assert all(row[key] == rows()[name][key] for key in ("text_share", "boxes", "error"))
+    assert "1 erased" in run(output="found", status=1).out
+
+
+def test_shards_cover_each_input_once_even_if_the_inputs_move(run):  # noqa: F811
+    files = {f"{n}/a.png": picture(ground=40 + n) for n in range(9)} | {"bad.png": b""}
+    run(files, "--shard=0/1", output="whole", status=1)
+    done = []
+    for index, status in enumerate(SHARD_STATUS):
+        done.append(run({}, f"--shard={index}/3", status=status).out)
+    assert all("erased" in x and "already" not in x for x in done)
+    assert rows() == rows("whole")
+    Path("in/bad.png").unlink()
+    Path("in").rename("moved")
+    assert run(paths=["moved"]).out == "out: 9 already there.\n"
+    assert run({}, "--dilation=1", paths=["moved"]).out == "out: 9 erased.\n"
+
+
+SHARD_STATUS = 0, 0, 0
+
+
+@pytest.mark.parametrize("start, end", [("", "\n"), ("\ufeff", "\r\n\r\n")])
+def test_a_list_names_inputs(run, monkeypatch, start, end):  # noqa: F811
+    content = (start + end.join(["in/a.png", "in/b/a.png", "in/gone.png"])).encode()
+    Path("list.txt").write_bytes(content)
+    run(FILES, "--list=list.txt", paths=[], status=1)
+    assert statuses() == {"a.png": "erased", "b/a.png": "unchanged", "gone.png": "failed"}
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
+    assert "2 already there" in run({}, "--list=-", paths=[], status=1).out
+    Path("list.txt").write_text("in/a.png", "utf-16")
+    with pytest.raises(InputError, match="UTF-8"):
+        run({}, "--list=list.txt", paths=[])
+
+
+def test_a_tar_keeps_its_other_members_and_loses_only_its_bad_samples(run):  # noqa: F811
+    good = {"0.png": picture(), "0.txt": b"a sign", "0.json": b"{}", "1.cls": b"3"}
+    good |= {"1.png": picture(False), "LICENSE": b"CC0"}
+    bad = {"2.png": b"no", "2.txt": b"lost", "../3.png": picture(), "/4.txt": b""}
+    files = {"0.tar": tar(bad | good), "loose.png": picture()}
+    assert run(files, status=1).out == "out: 2 erased, 1 unchanged, 3 failed.\n"
+    loose = Path("out/erased/loose.png").read_bytes()
+    assert list(untar("out/erased/0.tar").items()) == list((good | {"0.png": loose}).items())
+    assert untar("out/mask/0.tar")["0.png.png"] == Path("out/mask/loose.png").read_bytes()
+    assert [statuses()[f"0.tar/{x}"] for x in ("0.png", "2.png", "../3.png")] == [
+        "erased", "failed", "failed",
+    ]  # fmt: skip
+    assert run(status=1).out == "out: 3 already there, 3 failed.\n"
+    run({"0.tar": tar(good)})
+    assert sorted(rows()) == ["0.tar/0.png", "0.tar/1.png", "loose.png"]
+
+
+@pytest.mark.parametrize("length", [0, 700, 1024, 1100])
+def test_a_tar_that_is_cut_short_leaves_no_result(run, length):  # noqa: F811
+    whole = tar({f"{n}.png": picture() for n in range(3)})
+    assert run({"0.tar": whole[:length]}, status=1).out == "out: 1 failed.\n"
+    assert statuses() == {"0.tar": "failed"} and not Path("out/erased").exists()
+    run({"0.tar": whole})
+    assert set(statuses().values()) == {"erased"}
+
+
+def test_python_takes_bytes_and_files_and_goes_on_after_a_bad_one(ideal_model):
+    predictor, content = Predictor.load(GOLDEN / "context_tiny.safetensors"), picture()
+    want = predictor(Image.open(io.BytesIO(content))).erased.tobytes()
+    assert predictor(content).erased.tobytes() == want
+    results = list(predictor.each([b"", io.BytesIO(content), b"no", None, memoryview(content)]))
+    assert [isinstance(x, InputError) for x in results] == [True, False, True, True, False]
+    assert results[1].erased.tobytes() == results[4].erased.tobytes() == want
+
+
+def test_groups_of_any_size_keep_their_order():
+    items = ["", "ab", "c", "", "", "def", ""]
+    found = with_groups(lambda parts: [x.upper() for x in parts], items, list)
+    assert list(found) == [(item, list(item.upper())) for item in items]
