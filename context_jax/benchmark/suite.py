@@ -64,7 +64,7 @@ class Suite:
         result = erasers.compare(checkpoint, pictures, self.seconds)
         self._note(erasers.table(result), files=result)
 
-    def _check_device(self, dtype: str) -> float:
+    def _check_device(self, dtype: Any) -> float:
         kernels = isolated(device.kernel_errors, dataclasses.replace(self.model, dtype=dtype))
         rate = isolated(device.matrix_rate, dtype)
         self._note(

@@ -206,7 +206,7 @@ def _needs_rgb(image: Image.Image) -> bool:
     return image.mode not in (*_PNG_MODES, "I", "PA")
 
 
-def decode(source: bytes | BinaryIO, format: str, name: Path) -> Stored:
+def decode(source: bytes | BinaryIO, format: str, name: images.Name) -> Stored:
     """The first page. Only a TIFF may be given as an open file."""
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     if (page := deep_files.tiff_page(file)) and deep_files.is_beyond_pillow(page):

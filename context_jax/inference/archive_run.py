@@ -68,7 +68,7 @@ def clean(
                 try:
                     pictures = [page.erased for page in pages if page.erased]
                     (content,), losses = album.encode(pictures, keep_metadata=keep_metadata)
-                except (OSError, ValueError, RuntimeError) as error:
+                except images.DAMAGE as error:
                     message = f"{path}/{member.header.name} cannot be written: {error}"
                     return {}, refused(sample, InputError(message))
                 erased[place] = member.holding(content)

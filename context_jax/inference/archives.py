@@ -5,6 +5,7 @@ import copy
 import io
 import itertools
 import posixpath
+import re
 import tarfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import NamedTuple
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import refuse_stream
 
-_PICTURES = ["jpg", "jpeg", "png", "webp", "avif", "gif", "bmp", "tif", "tiff", "heic", "heif", "jxl", "jp2", "ppm", "pgm", "pbm", "pdf"]
+_PICTURES = re.compile(r"(?i).*\.(jpe?g|jp2|jxl|png|webp|avif|gif|bmp|tiff?|hei[cf]|p[bgp]m|pdf)")
 _MOST_BYTES = 2**30  # Of one member, which is held in memory.
 
 
@@ -23,7 +24,7 @@ class Member(NamedTuple):
 
     @property
     def is_picture(self) -> bool:
-        return self.header.name.rpartition(".")[2].lower() in _PICTURES
+        return bool(_PICTURES.fullmatch(self.header.name))
 
     def check(self) -> None:
         """Nothing is unpacked here, but someone will unpack the result."""
@@ -55,7 +56,7 @@ def samples(path: Path) -> Iterator[list[Member]]:
 def _members(path: Path) -> Iterator[Member]:
     refuse_stream(path)
     try:
-        with path.open("rb") as file, tarfile.open(fileobj=file, mode="r:", stream=True) as archive:
+        with path.open("rb") as file, tarfile.TarFile(fileobj=file, stream=True) as archive:
             while header := archive.next():
                 if header.size > _MOST_BYTES:
                     raise InputError(f"{path}/{header.name} is over {_MOST_BYTES:,} bytes.")

@@ -69,6 +69,6 @@ def to_image(item: ImageLike) -> Image.Image:
     if not (is_grey or is_color):
         raise InputError(
             "An array must be uint8 of shape (height, width) or (height, width, 1 to 4), or of 16 "
-            f"bits and shape (height, width); this one is {array.dtype} of shape {np.shape(item)}."
+            f"bits and shape (height, width); this one is {array.dtype} of shape {array.shape}."
         )
     return Image.fromarray(array)

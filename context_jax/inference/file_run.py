@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from tqdm import tqdm
 
 from context_jax.config import LABELS
+from context_jax.data.masks import looks_inverted
 from context_jax.imaging import images
 from context_jax.imaging.album import Album
 from context_jax.imaging.contents import Contents
@@ -95,8 +95,11 @@ class FileRun:
             album = Album.read(job.source)
             pages = zip(album.pages, areas, strict=True)
             queries = [predictor.query(page.upright, **own) for page, own in pages]  # type: ignore[arg-type]
-            if has_mask and not any(np.any(query.mask) for query in queries):
+            masks = [query.mask > 0 for query in queries if query.mask is not None]
+            if masks and not any(mask.any() for mask in masks):
                 _warn(f"the mask {areas[0]['mask']} is empty, so nothing is erased")
+            elif any(map(looks_inverted, masks)):
+                _warn(f"the mask of {job.source} is mostly white, and white is what is erased")
             return _Loaded(job, stamp, album, queries)
 
         def new(items: Iterable[_Loaded | collections.Counter[str]]) -> Iterator[_Loaded]:
@@ -167,7 +170,7 @@ class FileRun:
             for kind in kinds:  # These would pass for another image's, or for a page that is gone.
                 for output in set(job.earlier(kind, self._output)) - set(files):
                     self._ledger.withdraw(output, job.source)
-        except (OSError, ValueError, RuntimeError) as error:
+        except images.DAMAGE as error:  # Metadata is parsed only now.
             raise InputError(f"The results of {job.source} cannot be written: {error}") from error
         row = journal.done(job.name.as_posix(), results, "erased" in kinds)
         self._journal.add([row], str(stamp))

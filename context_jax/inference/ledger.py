@@ -60,7 +60,7 @@ class Ledger:
     def write(self, contents: Mapping[Path, IO[bytes]], source: Path, stamp: Stamp) -> None:
         for output, content in contents.items():
             content.seek(0)
-            made = hashlib.file_digest(content, "sha256").hexdigest()[:16]  # type: ignore[arg-type]
+            made = hashlib.file_digest(content, "sha256").hexdigest()[:16]  # type: ignore[call-overload]
             content.seek(0)
             # Noted first, so that a crash never leaves a result that we do not know as ours.
             line = "\n" + json.dumps([output.as_posix(), self._origin(source), made, str(stamp)])

@@ -184,8 +184,8 @@ class Predictor:
     ) -> Any:
         """One image gives a `Prediction`, a list a list of them, and an iterator an iterator.
 
-        An image is a path, a file's bytes, an open file, a PIL image or an array. Each of the others is such an image, white in
-        its area, or a list of boxes (left, top, right, bottom).
+        An image is a path, a file's bytes, an open file, a PIL image or an array. Each of the
+        others is such an image, white in its area, or a list of boxes (left, top, right, bottom).
 
         Args:
             region: Erase only here.
@@ -199,7 +199,7 @@ class Predictor:
         return list(predictions) if isinstance(image, Sized) else predictions
 
     def each(self, images: Iterable[ImageLike]) -> Iterator[Prediction[Any] | InputError]:
-        """As a call on an iterator, but a bad image gives its error in its place, and the rest go on."""
+        """As a call on an iterator, but a bad image gives its error in its place."""
         return self._predict(images, self.query, goes_on=True)
 
     def query(
@@ -237,7 +237,7 @@ class Predictor:
         return [demos.as_panels(triplet, self.config, self.size) for triplet in demonstrations]
 
     def _predict(
-        self, items: Iterable[Any], ask: Callable[[Image.Image], Query], goes_on: bool = False
+        self, items: Any, ask: Callable[[Image.Image], Query], goes_on: bool = False
     ) -> Iterator[Any]:
         def read(item: Any) -> tuple[Any, Query | InputError]:
             try:
@@ -252,8 +252,8 @@ class Predictor:
                     raise query
                 yield query
             elif arguments.is_array(item):
-                erased, mask = result = results[0]
-                erased = erased and np.array(erased, item.dtype).reshape(item.shape)
-                yield Prediction(erased, *(x and np.array(x) for x in (mask, result.area)))
+                (result,) = results
+                erased = result.erased and np.array(result.erased, item.dtype).reshape(item.shape)
+                yield Prediction(erased, *(x and np.array(x) for x in (result.mask, result.area)))
             else:
                 yield results[0]

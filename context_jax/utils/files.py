@@ -17,8 +17,8 @@ ASSETS = PACKAGE / "assets"  # The shipped weights and pictures.
 _CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r", "__macosx", "@eadir"}
 _CLUTTER |= {"lost+found", "$recycle.bin", "system volume information"}
 # What sits beside pictures. Other files are kept, so that a picture we cannot read gets named.
-_SIDECARS = (".txt", ".md", ".json", ".jsonl", ".xml", ".xmp", ".aae", ".csv", ".yaml", ".yml")
-_SIDECARS += (".tsv", ".parquet", ".cls", ".caption", ".npy", ".npz", ".idx")
+_SIDECARS = {".txt", ".md", ".json", ".jsonl", ".xml", ".xmp", ".aae", ".csv", ".yaml", ".yml"}
+_SIDECARS |= {".tsv", ".parquet", ".cls", ".caption", ".npy", ".npz", ".idx"}
 
 
 def is_url(name: str | os.PathLike[str]) -> bool:

@@ -39,23 +39,21 @@ def with_groups[Item, Part, Result](
     items: Iterable[Item],
     parts: Callable[[Item], Sequence[Part]],
 ) -> Iterator[tuple[Item, list[Result]]]:
-    """Pairs each item with the results that `stage` gives for its parts, of which it may have none."""
-    rest = iter(items)
+    """Pairs each item with the results that `stage` gives for its parts, if it has any."""
 
-    def run(first: Item) -> Iterator[tuple[Item, list[Result]]]:
-        """Up to an item without parts, which would otherwise wait in memory for the next result."""
-        following = itertools.takewhile(lambda x: parts(x) or bare.append(x), rest)
-        pairs = ((x, part) for x in itertools.chain([first], following) for part in parts(x))
+    def run(alike: Iterator[Item]) -> Iterator[tuple[Item, list[Result]]]:
+        pairs = ((item, part) for item in alike for part in parts(item))
         results = with_results(lambda xs: stage(part for _, part in xs), pairs)
-        for (item, _), result in results:
-            others = itertools.islice(results, len(parts(item)) - 1)
-            yield item, [result, *(each for _, each in others)]
+        for (item, _), first in results:
+            rest = itertools.islice(results, len(parts(item)) - 1)
+            yield item, [first, *(result for _, result in rest)]
 
-    for item in rest:
-        bare = [] if parts(item) else [item]
-        if not bare:
-            yield from run(item)
-        yield from ((each, []) for each in bare)
+    def without(alike: Iterator[Item]) -> Iterator[tuple[Item, list[Result]]]:
+        return ((item, []) for item in alike)
+
+    # The stage is emptied at an item without parts, or many such could pile up behind it.
+    for has_parts, alike in itertools.groupby(items, lambda item: bool(parts(item))):
+        yield from (run if has_parts else without)(alike)
 
 
 def in_threads[Item, Result](

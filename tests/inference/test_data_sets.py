@@ -89,7 +89,7 @@ def test_shards_cover_each_input_once_even_if_the_inputs_move(run):  # noqa: F81
     files = {f"{n}/a.png": picture(ground=40 + n) for n in range(9)} | {"bad.png": b""}
     run(files, "--shard=0/1", output="whole", status=1)
     done = []
-    for index, status in enumerate(SHARD_STATUS):
+    for index, status in enumerate((1, 0, 0)):  # The damaged file is in the first.
         done.append(run({}, f"--shard={index}/3", status=status).out)
     assert all("erased" in x and "already" not in x for x in done)
     assert rows() == rows("whole")
@@ -97,9 +97,6 @@ def test_shards_cover_each_input_once_even_if_the_inputs_move(run):  # noqa: F81
     Path("in").rename("moved")
     assert run(paths=["moved"]).out == "out: 9 already there.\n"
     assert run({}, "--dilation=1", paths=["moved"]).out == "out: 9 erased.\n"
-
-
-SHARD_STATUS = 0, 0, 0
 
 
 @pytest.mark.parametrize("start, end", [("", "\n"), ("\ufeff", "\r\n\r\n")])

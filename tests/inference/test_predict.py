@@ -54,7 +54,7 @@ def tree(folder):
     return sorted(
         str(p.relative_to(folder))
         for p in folder.rglob("*")
-        if p.is_file() and not p.name.startswith(".made-from.")
+        if p.is_file() and not p.name.startswith((".made-from.", "report."))
     )
 
 
@@ -319,23 +319,22 @@ def test_inputs_and_other_files_are_never_overwritten(run, tmp_path):
 def test_an_interrupted_folder_is_continued_and_stale_results_are_redone(
     run, tmp_path, monkeypatch
 ):
-    def full_disk(path, content):
-        with open(path, "wb") as file:
-            file.write(content[:10])
+    def full_disk(content, file):
+        file.write(content.read(10))
         raise OSError(28, "No space left on device")
 
     run({"a.png": encode(RGB)})
     (tmp_path / "in/b.png").write_bytes(encode(RGB))
     with monkeypatch.context() as patch:
-        patch.setattr(ledger.Path, "write_bytes", full_disk)
+        patch.setattr(ledger.shutil, "copyfileobj", full_disk)
         assert "No space left" in run(status=1).err
     assert tree(tmp_path / "out") == ["erased/a.png", "mask/a.png"]
-    assert run().out == "out: 1 written, 1 already there.\n"
+    assert run().out == "out: 1 erased, 1 already there.\n"
     assert run().out == "out: 2 already there.\n"
     os.remove(tmp_path / "out/mask/a.png")
-    assert run().out == "out: 1 written, 1 already there.\n"
-    assert run({"b.png": encode(RGB.rotate(90))}).out == "out: 1 written, 1 already there.\n"
-    assert run((), "--dilation=1").out == "out: 2 written.\n"
+    assert run().out == "out: 1 erased, 1 already there.\n"
+    assert run({"b.png": encode(RGB.rotate(90))}).out == "out: 1 erased, 1 already there.\n"
+    assert run((), "--dilation=1").out == "out: 2 erased.\n"
 
     (tmp_path / "moved").mkdir()
     for folder in ("in", "out"):
@@ -344,7 +343,7 @@ def test_an_interrupted_folder_is_continued_and_stale_results_are_redone(
     assert run((), "--dilation=1").out == "out: 2 already there.\n"
     RGB.save("out/erased/a.png")
     assert "has been edited" in run(status=1).err
-    assert run(paths=["."], output="again").out == "again: 2 written.\n"  # Not the results in out/.
+    assert run(paths=["."], output="again").out == "again: 2 erased.\n"  # Not the results in out/.
 
 
 def test_bad_files_are_named_and_the_rest_finished(run, tmp_path):
@@ -365,7 +364,7 @@ def test_bad_files_are_named_and_the_rest_finished(run, tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/loop.png").symlink_to("loop.png")
     out, err = run(files, paths=["in", "gone.png"], status=1)
-    assert out == "out: 1 written, 12 failed.\n" and "gone.png cannot be read" in err
+    assert out == "out: 1 erased, 12 failed.\n" and "gone.png cannot be read" in err
     for name, (_, message) in bad.items():
         assert f"error: in/{name} {message}" in err
     assert err.index("pages.tif") < err.index("Predicting")

@@ -90,7 +90,8 @@ def test_arrays_keep_their_shape(ideal_model, channels):
         (Image.new("F", (4, 4)), "32-bit"),
         ("missing.png", "missing.png cannot be read: No such file"),
         (None, "not NoneType"),
-        (b"\x89PNG", "not bytes"),
+        (b"\x89PNG", "is not an image in"),
+        (3, "not int"),
         ([None], "not NoneType"),
     ],
 )

@@ -209,11 +209,11 @@ def test_an_edited_area_makes_the_round_trip(run):
     np.testing.assert_array_equal(area > 0, changed())
     area[:16], area[40:50, 40:60] = 0, 255
     Image.fromarray(area).save("out/area/a.png")
-    assert "1 written" in run("--mask=out/area") and "1 already there" in run("--mask=out/area")
+    assert "1 erased" in run("--mask=out/area") and "1 already there" in run("--mask=out/area")
     assert not changed()[area == 0].any() and changed()[area > 0].mean() > 0.99
     with pytest.raises(InputError, match="is where a result would go"):
         run("--mask=out/area", "--also=area", "--overwrite")
-    assert "1 written" in run("--keep=out/area")
+    assert "1 erased" in run("--keep=out/area")
     np.testing.assert_array_equal(changed()[TEXT], area[TEXT] == 0)
 
 

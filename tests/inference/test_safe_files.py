@@ -1,6 +1,7 @@
 """Which files `predict` reads and replaces, and how `evaluate` reads another method's."""
 
 import concurrent.futures
+import io
 import json
 import os
 from pathlib import Path
@@ -14,7 +15,7 @@ from support import GOLDEN, call_main, encode, golden_weights, scene, write_fold
 from context_jax import InputError
 from context_jax.data.masks import decode_region
 from context_jax.inference.areas import to_planes
-from context_jax.inference.ledger import Ledger
+from context_jax.inference.ledger import Ledger, Stamp
 from context_jax.utils import files
 from context_jax.weights import store
 
@@ -59,7 +60,7 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_noticed(predict):
     status = os.stat("in/a.bmp")
     Image.fromarray(PIXELS[::-1]).save("in/a.bmp")
     os.utime("in/a.bmp", ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert "1 written" in predict()
+    assert "1 erased" in predict()
     np.testing.assert_array_equal(np.asarray(Image.open("out/mask/a.png")) > 0, TEXT[::-1])
     os.utime("in/a.bmp")
     assert "1 already there" in predict()
@@ -68,7 +69,7 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_noticed(predict):
 def test_a_result_is_redone_when_the_choice_of_metadata_changes(predict):
     Image.fromarray(PIXELS).save("in/b.jpg", comment="Caption")
     for flags in ([], ["--keep-metadata"], []):
-        assert "written" in predict(*flags) and "2 already there" in predict(*flags)
+        assert "erased" in predict(*flags) and "2 already there" in predict(*flags)
         assert (b"Caption" in Path("out/erased/b.jpg").read_bytes()) == bool(flags)
 
 
@@ -80,13 +81,13 @@ def test_a_checkpoint_that_changed_inside_its_folder_is_noticed(predict):
     store.save(weights._replace(params=jax.tree.map(np.negative, weights.params)), "other")
     for file in contents("other"):
         os.renames(file, Path("model", *file.parts[1:]))
-    assert "1 written" in predict(checkpoint="model")
+    assert "1 erased" in predict(checkpoint="model")
 
 
 def test_a_pipe_is_named_and_the_rest_finished(predict):
     os.mkfifo("in/b.png")
     printed = predict(status=1)
-    assert "b.png is a pipe" in printed and "1 written, 1 failed" in printed
+    assert "b.png is a pipe" in printed and "1 erased, 1 failed" in printed
     with pytest.raises(InputError, match="is a pipe"):
         files.read_bytes(Path("in/b.png"))
 
@@ -107,8 +108,8 @@ def test_two_runs_share_a_folder(tmp_path):
 
     def run(ledger):
         for output in (Path(f"{number}.png") for number in range(40)):
-            if not ledger.is_current(output, Path("a"), "stamp"):
-                ledger.write({output: bytes(100_000)}, Path("a"), "stamp")
+            if not ledger.is_current(output, Path("a"), Stamp("a", "b")):
+                ledger.write({output: io.BytesIO(bytes(100_000))}, Path("a"), Stamp("a", "b"))
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
         list(pool.map(run, ledgers))
@@ -197,6 +198,6 @@ def test_names_need_not_be_utf_8(predict):
         Path("set", label).mkdir(parents=True)
         Image.fromarray(pixels).save(f"set/{label}/{name}.png")
     os.link(f"set/image/{name}.png", f"in/{name}.png")
-    assert "2 written" in predict() and "2 already there" in predict()
+    assert "2 erased" in predict() and "2 already there" in predict()
     call_main("evaluate", "--predictions=out", "--dataset=set", "--output=scores")
     assert json.loads(Path("scores/metrics.json").read_text())["fgiou"] == 100

@@ -64,8 +64,8 @@ class Grounds:
             return cv2.merge([_inked(levels, dice)] * 3)
         if kind == "poster":
             palette = np.array([dice.color() for _ in range(dice.randint(3, 6))], np.uint8)
-            levels = cv2.resize(painting.blurred(levels, dice.log_uniform(1, 5)), None, fx=2, fy=2)
-            bands = (levels * (len(palette) / (levels.max() + 1))).astype(np.uint8)
+            smooth = cv2.resize(painting.blurred(levels, dice.log_uniform(1, 5)), None, fx=2, fy=2)
+            bands = (smooth * (len(palette) / (smooth.max() + 1))).astype(np.uint8)
             return cv2.resize(palette[bands], (side, side))
         if kind == "collage":
             cut_out = self.photo(side, dice)
@@ -125,9 +125,8 @@ def _inked(levels: Float[np.ndarray, "h w"], dice: Dice) -> Cover:
     sigma = dice.uniform(0.8, 2)
     ridges = painting.blurred(levels, sigma) - painting.blurred(levels, 1.6 * sigma)
     lines = ridges / (ridges.std() + 0.1) + dice.uniform(0.5, 1.5)
-    rows, columns = np.indices(levels.shape, np.float32, sparse=True)
-    pitch = dice.uniform(0.6, 1.4)
-    dots = np.sin(pitch * rows) * np.sin(pitch * columns) * dice.chance(0.6)
+    wave = np.sin(dice.uniform(0.6, 1.4) * np.arange(len(levels)))
+    dots = np.outer(wave, wave) * dice.chance(0.6)
     tones = (levels - levels.mean()) / (levels.std() + 1) + dice.uniform(0.5, 2) + dots
     return (300 * np.minimum(lines, tones) + 128).clip(0, 255).astype(np.uint8)
 
