@@ -356,3 +356,17 @@ def test_the_picture_that_was_used_longest_ago_is_forgotten(client, monkeypatch)
     client.delete(third)
     statuses = [client.get(f"{x}/files/area").status_code for x in (first, second, third)]
     assert statuses == [200, 404, 404]
+
+
+def test_a_request_that_was_given_up_is_not_worked_on(client, grids):
+    async def hanging_up(scope, receive, send):
+        messages = [{"type": "http.disconnect"}, await receive()]
+
+        async def next_message():
+            return messages.pop()
+
+        await client.app(scope, next_message, send)
+
+    impatient = TestClient(hanging_up, base_url=str(client.base_url))
+    response = impatient.post("/api/erase", files={"image": png(EVEN)})
+    assert response.status_code == 408 and not grids

@@ -305,7 +305,6 @@ def test_the_last_of_several_quick_pictures_is_the_one_shown(page, site):
     brush(page, "Erase", BLOT)
     erased, name = download(page)
     assert name == "erased-third.png" and is_like(erased.getpixel(BLOT), GROUND)
-    assert len(site.grids) == 2  # The one between was not worked on.
 
     send(page, "paste", as_file(sign((0, 120, 0))))
     assert is_like(color_at(page, LETTER), (0, 120, 0))
