@@ -84,33 +84,34 @@ def test_relative_bias_matches_its_definition():
     # Whole tiles; padding everywhere; three strips; one row to a tile; less than a tile.
     [((8, 32), 16), ((14, 7), 24), ((5, 40), 8), ((3, 64), 16), ((3, 2), 4)],
 )
-def test_biased_attention_and_gradients(backend, grid, depth):
+def test_biased_attention_and_gradients(quick_compiling, backend, grid, depth):
     tokens = math.prod(grid)
     assert_matches_dense(BACKENDS[backend], inputs(tokens, tokens, depth, grid))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("queries, keys, depth", [(98, 147, 12), (128, 384, 128)])
-def test_cross_attention_and_gradients(backend, queries, keys, depth):
+def test_cross_attention_and_gradients(quick_compiling, backend, queries, keys, depth):
     assert_matches_dense(BACKENDS[backend], inputs(queries, keys, depth))
 
 
 @pytest.mark.parametrize("backend", ["xla", "gpu", "tpu"])
 @pytest.mark.parametrize("dtype, tolerance", [(jnp.float32, 1e-5), (jnp.bfloat16, 3e-2)])
+@pytest.mark.slow
 def test_seggpt_grid(backend, dtype, tolerance):
     arguments = inputs(1568, 1568, 64, (56, 28), batch=1, heads=1)
     assert_matches_dense(BACKENDS[backend], arguments, dtype, tolerance)
 
 
 @pytest.mark.parametrize("backend", ["xla", "gpu", "tpu"])
-def test_large_logits_neither_overflow_nor_let_padding_in(backend):
+def test_large_logits_neither_overflow_nor_let_padding_in(quick_compiling, backend):
     q, k, v, *tables = inputs(98, 98, 16, (14, 7))
     arguments = -jnp.abs(q) * 8, jnp.abs(k) * 8, v, *tables  # Every logit is far below zero.
     assert_close(ours(*arguments, **BACKENDS[backend]), dense(*arguments), 1e-4)
 
 
 @pytest.mark.parametrize("backend", ["xla", "gpu", "tpu"])
-def test_sharded_over_eight_devices(backend):
+def test_sharded_over_eight_devices(quick_compiling, backend):
     with jax.set_mesh(sharding.make_mesh(fsdp=2)):
         assert_matches_dense(BACKENDS[backend], inputs(32, 32, 8, (8, 4), batch=8))
 

@@ -128,7 +128,7 @@ def test_demonstrations_of_different_queries_are_kept_apart(quick_compiling):
 
 
 @pytest.mark.parametrize("size", [4, 12, 20])
-def test_prediction_is_the_query_row_of_the_training_pass(monkeypatch, size):
+def test_prediction_is_the_query_row_of_the_training_pass(quick_compiling, monkeypatch, size):
     monkeypatch.setattr(bands, "_CPU_BAND", 2 * size * 4)
     model, batch = tiny_model(), grids(2, size)
     whole = nnx.jit(type(model).__call__)(model, batch, hide_query(batch, 4))

@@ -57,8 +57,13 @@ def gradients_on(data, fsdp, device_batch):
 
 @pytest.mark.parametrize(
     "data, fsdp, device_batch",
-    [(8, 1, 2), (1, 8, 2), (2, 4, 2), (1, 1, 4), (2, 4, 1)],
-    ids=["data", "fsdp", "mixed", "accumulated", "mixed and accumulated"],
+    [
+        pytest.param(8, 1, 2, id="data", marks=pytest.mark.slow),
+        pytest.param(1, 8, 2, id="fsdp", marks=pytest.mark.slow),
+        pytest.param(2, 4, 2, id="mixed", marks=pytest.mark.slow),
+        pytest.param(1, 1, 4, id="accumulated", marks=pytest.mark.slow),
+        pytest.param(2, 4, 1, id="mixed and accumulated"),
+    ],
 )
 def test_any_mesh_gives_the_one_device_loss_and_gradients(
     quick_compiling, data, fsdp, device_batch
@@ -179,7 +184,9 @@ def test_impossible_meshes_are_refused():
         sharding.make_mesh(3)
 
 
-def test_a_step_donates_its_state_and_skips_a_halt_or_a_gradient_that_is_not_finite():
+def test_a_step_donates_its_state_and_skips_a_halt_or_a_gradient_that_is_not_finite(
+    quick_compiling,
+):
     cfg, mesh = tiny_config(*FLAGS), mesh_of(2, 4)
     batch = sharding.global_batch(uneven_batch(cfg), mesh)
     train_step, params = step.make_train_step(cfg, lambda _: 1e-3, mesh), random_params(cfg.model)
@@ -227,7 +234,9 @@ def test_the_full_size_step_lowers_for_sixteen_devices(device, platform, kernel)
     assert sum(kernel in call for call in calls) == 9
 
 
-def test_muon_takes_orthogonal_steps_for_each_blocks_matrices_and_adams_for_the_rest():
+def test_muon_takes_orthogonal_steps_for_each_blocks_matrices_and_adams_for_the_rest(
+    quick_compiling,
+):
     cfg = tiny_config("--config.optimizer.kind=muon", "--config.optimizer.weight_decay=0")
     optimizer, gradients = make_optimizer(cfg.optimizer, cfg.model), random_params(cfg.model)
     updates, _ = jax.jit(optimizer.update)(gradients, optimizer.init(gradients), gradients)

@@ -28,6 +28,7 @@ def test_reopened_logs_end_at_the_step_that_was_saved(tmp_path, first, start):
     assert [line["step"] for line in logged(tmp_path)] == [*kept, start + 1]
 
 
+@pytest.mark.slow
 def test_a_fine_tune_shows_its_gain_even_after_a_stop(
     quick_compiling, tmp_path, monkeypatch, capsys
 ):
