@@ -13,7 +13,8 @@ read -ra more <<<"${BENCHMARK:-}" # More flags for the benchmark alone.
 settings=(--config=configs/context.py --config.data.workers="$(($(nproc) - 1))" "$@")
 "$python" -m context_jax.benchmark "${settings[@]}" --output="$folder/speed.json" \
   --parts model peer loop photos "${more[@]}"
+devices=$("$python" -c 'import jax; print(jax.device_count())')
 "$python" -m context_jax.train "${settings[@]}" --workdir="$folder/run" --config.init= \
-  --config.data.train=synthetic --config.data.synthetic.held_out=2 --config.batch_size=2 \
-  --config.schedule.steps=12 --config.report.profile=8,10
+  --config.data.train=synthetic --config.data.synthetic.held_out=2 \
+  --config.batch_size=$((2 * devices)) --config.schedule.steps=12 --config.report.profile=8,10
 echo "The profile: tensorboard --logdir=$folder/run/tensorboard"

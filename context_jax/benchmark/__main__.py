@@ -38,7 +38,7 @@ def main() -> None:
         "--stand-in",
         type=float,
         metavar="SECONDS",
-        help="time the loop on two processes, with CPUs that idle so long in each step",
+        help="time the loop on two processes, with a step that only waits so long",
     )
     add("--output", type=location, help="a JSON file for the results")
     add = parser.add_argument_group("the parts photos and files").add_argument
@@ -78,7 +78,7 @@ def main() -> None:
             cfg.data, train=(args.data or "synthetic",), finetune=(), validation=""
         )
         suite.run_loop(
-            dataclasses.replace(cfg, data=data, init="", batch_size=args.batch_size or 2),
+            dataclasses.replace(cfg, data=data, init=""),
             args.stand_in,
         )
     if "photos" in chosen:

@@ -48,7 +48,7 @@ class Suite:
                     self._row(case, code, _attempt(ours.measure, case))
 
     def run_loop(self, cfg: Config, stand_in: float | None) -> None:
-        bare, whole = times = whole_loop.compare(cfg, stand_in)
+        bare, whole = times = whole_loop.compare(cfg, self.batch or 2, stand_in)
         self._note(
             f"Training: {bare:.3g} s for a bare step and {whole:.3g} s in the whole loop, which so "
             f"has {bare / whole:.1%} of the step's rate",

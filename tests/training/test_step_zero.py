@@ -4,6 +4,7 @@ import json
 import os
 import signal
 
+import jax
 import pytest
 from etils import epath
 from support import ROOT, random_params, tiny_config
@@ -11,6 +12,7 @@ from toy_runs import logged
 
 from context_jax.config.flags import load_config
 from context_jax.training import logs
+from context_jax.training.feeder import Feeder
 from context_jax.training.trainer import train
 from context_jax.weights import Weights, store
 from context_jax.weights.adapt import adapt
@@ -41,6 +43,8 @@ def test_a_fine_tune_shows_its_gain_even_after_a_stop(
     def read(name):
         return json.loads((tmp_path / name).read_text())
 
+    # No step may send anything to a device, or fetch anything, unless it says so.
+    monkeypatch.setattr(Feeder, "run", jax.transfer_guard("disallow")(Feeder.run))
     cfg = config()
     store.save(Weights(cfg.model, random_params(cfg.model)), tmp_path / "model")
     assert train(cfg, str(tmp_path / "whole"))
