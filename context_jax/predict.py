@@ -32,8 +32,8 @@ def main() -> None:
     from context_jax.inference.naming import in_shard, plan_jobs, protect_inputs, read_list
 
     extras = [kind for kind in EXTRAS if kind in args.also]
-    paths = args.paths + (read_list(args.list) if args.list else [])
-    jobs = plan_jobs(paths, args.output, args.format == "png", extras)
+    listed = read_list(args.list) if args.list else []
+    jobs = plan_jobs(args.paths, args.output, args.format == "png", extras, listed)
     areas = [AreaFiles(role, path) for role in _AREAS if (path := getattr(args, role))]
     shown = list_files(args.demo) if args.demo and args.demo.is_dir() else []
     read = [*(job.source for job in jobs), *shown, *(x for each in areas for x in each.files)]
@@ -84,7 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     add("paths", nargs="*", type=path, metavar="PATH", help="images, WebDataset tars and folders")
     add("--list", action=flags.Once, metavar="FILE", help="more paths, one a line; - is stdin")
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do only part I, from 0")
-    add("--find-only", action="store_true", help="write report.jsonl and no images")
+    add("--find-only", action="store_true", help="write a report and no images")
     add(
         "--output",
         required=True,

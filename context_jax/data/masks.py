@@ -28,17 +28,24 @@ def decode_mask(file: Image.Image, labels: LabelFormat) -> Image.Image:
     return grey.point([TEXT * ((level > threshold) == is_white) for level in range(256)])
 
 
-def decode_region(file: Image.Image, image: Image.Image | None = None) -> Image.Image:
-    """As a mask of white text; or the hole rubbed out of the RGB `image`, a photograph or black."""
-    if file.has_transparency_data:
-        rgba = np.asarray(file.convert("RGBA"))
-        is_clear = rgba[..., 3] <= rgba[..., 3].max() // 2
-        if is_clear.any() and (rest := rgba[~is_clear, :3]).size:
-            is_copy = image and abs(np.asarray(image)[~is_clear] - np.int16(rest)).max() < 2 * FAINT
-            is_paint = rest.max() >= FAINT and Image.fromarray(rest[None]).getcolors(MOST_CLASSES)
-            if is_copy or (border_share(is_clear) < 0.5 and not is_paint):
-                return Image.fromarray(is_clear * np.uint8(TEXT))
-    return decode_mask(file, LabelFormat())
+def decode_region(file: Image.Image) -> Image.Image:
+    """As a mask of white text, unless it has a `hole`."""
+    return hole(file) or decode_mask(file, LabelFormat())
+
+
+def hole(file: Image.Image, image: Image.Image | None = None) -> Image.Image | None:
+    """What was rubbed out of the RGB `image`, a photograph or black. None for paint on a layer."""
+    if not file.has_transparency_data:
+        return None
+    rgba = np.asarray(file.convert("RGBA"))
+    is_clear = rgba[..., 3] <= rgba[..., 3].max() // 2
+    # Whatever the paint's colours, even the picture's own, a layer is mostly clear at its border.
+    if not is_clear.any() or border_share(is_clear) >= 0.5:
+        return None
+    rest = rgba[~is_clear, :3]
+    is_copy = image and abs(np.asarray(image)[~is_clear] - np.int16(rest)).max() < 2 * FAINT
+    is_paint = rest.max() >= FAINT and Image.fromarray(rest[None]).getcolors(MOST_CLASSES)
+    return Image.fromarray(is_clear * np.uint8(TEXT)) if is_copy or not is_paint else None
 
 
 def decode_chances(file: Image.Image, peak: float) -> Image.Image:

@@ -235,6 +235,10 @@ def _table(results: Sequence[Result], pairs: Sequence[Pair]) -> str:
     lines += ["", *(layout.format(*row).rstrip() for row in rows)]
     if any(marked):
         lines.append("* The labels went into this score. No user gets it.")
+    if any(result.seeds == 1 for result in results):
+        lines.append(
+            "The intervals cover the choice of images. Another seed may reverse a verdict."
+        )
     for pair in pairs:
         name, a, b = pair.ranked_by, letters[pair.first], letters[pair.second]
         for verb, moves in {"gained": pair.gained, "lost": pair.lost}.items():

@@ -51,6 +51,8 @@ def tiff_page(file: BinaryIO) -> Any:
 def tiff_pages(first: Any) -> Iterator[Any]:
     """All but the previews."""
     tiff = first.parent
+    if (tiff.imagej_metadata or {}).get("images", 1) > 1 and len(tiff.pages) == 1:
+        raise ValueError("it is a stack under one header. Save it with a page for each picture")
     yield from (page for page in tiff.pages if not page.is_reduced)
     tiff.filehandle.seek(tiff.pages.next_page_offset)
     if any(tiff.filehandle.read(tiff.tiff.offsetsize)):  # tifffile only logs a broken link.

@@ -34,6 +34,7 @@ DAMAGE = (
     EOFError,
     RuntimeError,
     LookupError,
+    ArithmeticError,
     struct.error,
 )
 _TO_UPRIGHT = {

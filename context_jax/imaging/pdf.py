@@ -120,7 +120,7 @@ def _drawn(page: Any, facts: dict[str, str]) -> Stored:
 
     size, scan = _plan(page)
     if scan:
-        scan.get_bitmap().close()  # This raises if it is damaged, where drawing would skip it.
+        scan.get_bitmap()  # This raises if it is damaged, where drawing would skip it.
     # `page.render` rounds a size up, and one pixel too many would blur the whole scan.
     bitmap = PdfBitmap.new_native(*size, raw.FPDFBitmap_BGR)
     bitmap.fill_rect((255, 255, 255, 255), 0, 0, *size)

@@ -11,10 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from context_jax.imaging.contents import Contents
 from context_jax.utils.errors import InputError
-from context_jax.utils.files import refuse_stream
+from context_jax.utils.files import is_sidecar, refuse_stream
 
-_PICTURES = re.compile(r"(?i).*\.(jpe?g|jp2|jxl|png|webp|avif|gif|bmp|tiff?|hei[cf]|p[bgp]m|pdf)")
+_PICTURES = re.compile(
+    r"(?i).*\.(jpe?g|jfif|mpo|jp2|jxl|a?png|webp|avif|gif|bmp|tiff?|hei[cf]|p[bgp]m|pdf)"
+)
 _MOST_BYTES = 2**30  # Of one member, which is held in memory.
 
 
@@ -24,7 +27,13 @@ class Member(NamedTuple):
 
     @property
     def is_picture(self) -> bool:
-        return bool(_PICTURES.fullmatch(self.header.name))
+        """One with a picture's extension counts even if it is damaged."""
+        if _PICTURES.fullmatch(self.header.name):
+            return True
+        if not is_sidecar(Path(self.header.name)):
+            with contextlib.suppress(InputError):
+                return bool(Contents.within(io.BytesIO(self.content), ""))
+        return False
 
     def check(self) -> None:
         """Nothing is unpacked here, but someone will unpack the result."""

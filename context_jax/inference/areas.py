@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from context_jax.data.masks import decode_region
+from context_jax.data.masks import border_share, decode_region, hole
 from context_jax.imaging import modes
 from context_jax.inference.arguments import ImageLike, to_image
 from context_jax.inference.small.planes import Plane, above
@@ -103,13 +103,15 @@ def _from_picture(picture: Image.Image, image: Image.Image, name: str) -> Plane:
             f"{name} is {width}x{height} but its image, upright, is {size[0]}x{size[1]}. "
             "It must have the same proportions."
         )
-    shown = None
+    rubbed_out = None
     if picture.has_transparency_data and _alpha(picture).getextrema() != (255, 255):
-        # What was rubbed out may still have its paint under the alpha.
-        alpha, shown = np.asarray(_alpha(picture)), modes.to_rgb(image).resize(picture.size)
-        paint = _lightest(modes.with_alpha(picture)) * (alpha > alpha.max() // 2)
-        picture = Image.fromarray(np.dstack([paint, alpha]))
-        shown = Image.fromarray(_lightest(shown)).convert("RGB")
+        rubbed_out = hole(picture, modes.to_rgb(image).resize(picture.size))
+        alpha = np.asarray(_alpha(picture))
+        is_painted = alpha > alpha.max() // 2
+        # On a black sheet with holes, only the light paint counts.
+        paint = _lightest(modes.with_alpha(picture)) * is_painted
+        is_sheet = border_share(is_painted) > 0.5
+        picture = Image.fromarray(paint if is_sheet else is_painted * np.uint8(255))
     elif picture.mode not in ("1", "F") and not picture.mode.startswith("I"):
         # On black, paint of any colour counts, though red and blue are dark as greys.
         if picture.mode != "L" and (paint := _lightest(picture.convert("RGB"))).min() < _BLACK:
@@ -117,7 +119,7 @@ def _from_picture(picture: Image.Image, image: Image.Image, name: str) -> Plane:
         counts = np.array(picture.convert("L").histogram())
         if 2 * counts[_BLACK:-_BLACK].sum() > counts.sum() and (counts > 0).sum() > _MOST_GREYS:
             raise InputError(f"{name} looks like a photograph. Paint its area white, on black.")
-    plane = np.asarray(decode_region(picture, shown))
+    plane = np.asarray(rubbed_out or decode_region(picture))
     if picture.size == size:
         return plane
     # A thin stroke must not be lost.

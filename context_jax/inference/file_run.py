@@ -52,7 +52,8 @@ class FileRun:
         make_folder(output)
         self._output, self._ledger = output, Ledger(output, overwrite)
         self._areas, self._extras, self._keep_metadata = areas, extras, keep_metadata
-        self._journal = journal.Journal(output, self._ledger, overwrite)
+        report = output / ("report-found.jsonl" if find_only else "report.jsonl")
+        self._journal = journal.Journal(report, self._ledger, overwrite)
         self._threads, self._find_only, self._overwrite = THREADS, find_only, overwrite
         self._pages: dict[Job, int] = {}
         self.counts = collections.Counter[str]()  # Of images. Only the calling thread adds to it.

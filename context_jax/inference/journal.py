@@ -1,4 +1,4 @@
-"""report.jsonl: a row for each input of all the runs and shards that share an output folder."""
+"""The report: a row for each input of all the runs and shards that share an output folder."""
 
 import collections
 import contextlib
@@ -16,7 +16,6 @@ from context_jax.inference.small.planes import grown
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import replacing, writing
 
-NAME = "report.jsonl"
 _START = b'{"input": '
 _GAP = 4  # Pixels around strokes, which join letters into one box.
 
@@ -49,8 +48,8 @@ def failed(name: str, error: InputError) -> Row:
 class Journal:
     """Rows are only added while a run goes on. It starts and ends by dropping those outdated."""
 
-    def __init__(self, folder: Path, ledger: Ledger, overwrite: bool) -> None:
-        self._path, self._turn = folder / NAME, ledger.turn
+    def __init__(self, path: Path, ledger: Ledger, overwrite: bool) -> None:
+        self._path, self._turn = path, ledger.turn
         with contextlib.suppress(OSError), self._path.open("rb") as file:
             if not (_START.startswith(file.read(len(_START))) or overwrite):
                 raise InputError(
@@ -67,8 +66,10 @@ class Journal:
         """All the rows of one file."""
         more = {"archive": archive, "archive_rows": len(rows)} if archive else {}
         lines = "".join(json.dumps(row | more | {"made_from": stamp}) + "\n" for row in rows)
-        with writing(self._path), self._turn(), self._path.open("a") as file:
-            file.write(lines)
+        with writing(self._path), self._turn(), self._path.open("ab+") as file:
+            file.seek(max(file.tell() - 1, 0))
+            is_torn = file.read(1) not in b"\n"  # By another worker, which was killed.
+            file.write(b"\n" * is_torn + lines.encode())
 
     def tidy(self) -> dict[tuple[str, str], collections.Counter[str]]:
         """Keeps each file's last rows, if they are all there. Gives their statuses."""

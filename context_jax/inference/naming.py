@@ -12,7 +12,7 @@ from context_jax.config import LABELS
 from context_jax.config.options import EXTRAS
 from context_jax.inference import ledger
 from context_jax.utils.errors import InputError
-from context_jax.utils.files import is_url, list_files, location, read_bytes
+from context_jax.utils.files import is_sidecar, is_url, list_files, location, read_bytes
 
 
 class Job(NamedTuple):
@@ -43,8 +43,13 @@ def page_name(job: Job, page: int) -> Path:
 
 
 def plan_jobs(
-    paths: Sequence[Path], output: Path, as_png: bool, extras: Sequence[str] = ()
+    paths: Sequence[Path],
+    output: Path,
+    as_png: bool,
+    extras: Sequence[str] = (),
+    listed: Sequence[Path] = (),
 ) -> list[Job]:
+    """What is `listed` is named by its whole path, and so alike in every list that has it."""
     written = [os.path.realpath(output / kind) for kind in (*LABELS, *extras)]
 
     def is_output(path: Path) -> bool:
@@ -58,7 +63,7 @@ def plan_jobs(
         return [file for file in files if results.isdisjoint(file.parents) and not is_output(file)]
 
     found: dict[Path, tuple[Path, Path]] = {}
-    for path in paths:
+    for path, is_listed in [*((x, False) for x in paths), *((x, True) for x in listed)]:
         if is_output(path):
             raise InputError(f"{path} is where the results would go. Choose another --output.")
         files = inputs_in(path) if path.is_dir() else [path]
@@ -66,7 +71,12 @@ def plan_jobs(
             raise InputError(f"{path} holds no images.")
         for file in files:
             name = file.relative_to(path if path.is_dir() else path.parent)
+            if is_listed:
+                whole = Path(os.path.abspath(file)) if ".." in file.parts else file
+                name = whole.relative_to(whole.anchor)
             found.setdefault(Path(os.path.abspath(file)), (file, name))
+    # A shell's `*` takes those in too. By themselves they are a mistake, which should be named.
+    found = {key: x for key, x in found.items() if not is_sidecar(key)} or found
 
     names = [name for _, name in found.values()]
     if _shared(names):  # From different folders, which the names must then include.

@@ -55,6 +55,10 @@ def make_folder(path: Any) -> None:
             path.mkdir(parents=True, exist_ok=True)
 
 
+def is_sidecar(path: Path) -> bool:
+    return path.suffix.lower() in _SIDECARS
+
+
 def list_files(folder: Path, with_sidecars: bool = False) -> list[Path]:
     """Every file below `folder`, in order, less hidden files, system clutter and text sidecars."""
 
@@ -71,7 +75,7 @@ def list_files(folder: Path, with_sidecars: bool = False) -> list[Path]:
                     continue
                 if path.is_dir():
                     (waiting.append if path.is_symlink() else waiting.appendleft)(path)
-                elif with_sidecars or path.suffix.lower() not in _SIDECARS:
+                elif with_sidecars or not is_sidecar(path):
                     files.append(path)
     except OSError as error:
         raise InputError(f"{error.filename} cannot be listed: {error.strerror}.") from error

@@ -7,11 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from support import GOLDEN, encode
 from test_predict import run  # noqa: F401
 
 from context_jax import InputError, Predictor
+from context_jax.inference import journal
+from context_jax.inference.ledger import Ledger
 from context_jax.utils.threads import with_groups
 
 pytestmark = pytest.mark.usefixtures("one_device")
@@ -24,8 +27,8 @@ def picture(has_text=True, ground=60):
     return encode(image)
 
 
-def rows(folder="out"):
-    found = [json.loads(x) for x in Path(folder, "report.jsonl").read_text().splitlines()]
+def rows(folder="out", name="report.jsonl"):
+    found = [json.loads(x) for x in Path(folder, name).read_text().splitlines()]
     assert len({row["input"] for row in found}) == len(found)
     return {row["input"]: row for row in found}
 
@@ -79,10 +82,11 @@ def test_a_report_of_the_users_own_is_not_replaced(run):  # noqa: F811
 def test_finding_writes_the_same_rows_and_no_images(run):  # noqa: F811
     run(FILES, status=1)
     assert "1 with text, 1 unchanged" in run({}, "--find-only", output="found", status=1).out
-    assert [x.name for x in Path("found").glob("[!.]*")] == ["report.jsonl"]
-    for name, row in rows("found").items():
+    assert [x.name for x in Path("found").glob("[!.]*")] == ["report-found.jsonl"]
+    for name, row in rows("found", "report-found.jsonl").items():
         assert all(row[key] == rows()[name][key] for key in ("text_share", "boxes", "error"))
-    assert "1 erased" in run(output="found", status=1).out
+    run({}, "--find-only", status=1)
+    assert "2 already there" in run(status=1).out
 
 
 def test_shards_cover_each_input_once_even_if_the_inputs_move(run):  # noqa: F811
@@ -101,12 +105,14 @@ def test_shards_cover_each_input_once_even_if_the_inputs_move(run):  # noqa: F81
 
 @pytest.mark.parametrize("start, end", [("", "\n"), ("\ufeff", "\r\n\r\n")])
 def test_a_list_names_inputs(run, monkeypatch, start, end):  # noqa: F811
-    content = (start + end.join(["in/a.png", "in/b/a.png", "in/gone.png"])).encode()
+    content = (start + end.join(["in/a.png", "in/b/a.png", "in/gone.png", "in/a.parquet"])).encode()
     Path("list.txt").write_bytes(content)
     run(FILES, "--list=list.txt", paths=[], status=1)
-    assert statuses() == {"a.png": "erased", "b/a.png": "unchanged", "gone.png": "failed"}
+    assert statuses() == {"in/a.png": "erased", "in/b/a.png": "unchanged", "in/gone.png": "failed"}
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(content)))
     assert "2 already there" in run({}, "--list=-", paths=[], status=1).out
+    Path("list.txt").write_text("./in/b/a.png")
+    assert run({}, "--list=list.txt", paths=[]).out == "out: 1 already there.\n"
     Path("list.txt").write_text("in/a.png", "utf-16")
     with pytest.raises(InputError, match="UTF-8"):
         run({}, "--list=list.txt", paths=[])
@@ -127,6 +133,31 @@ def test_a_tar_keeps_its_other_members_and_loses_only_its_bad_samples(run):  # n
     assert run(status=1).out == "out: 3 already there, 3 failed.\n"
     run({"0.tar": tar(good)})
     assert sorted(rows()) == ["0.tar/0.png", "0.tar/1.png", "loose.png"]
+
+
+def test_a_picture_in_a_tar_is_known_under_any_name(run):  # noqa: F811
+    run({"0.tar": tar({"0.image": picture(), "0.bin": b"\0\1", "0.txt": b"P1 1 1 0"})})
+    assert statuses() == {"0.tar/0.image": "erased"}
+
+
+def test_a_line_that_another_worker_left_torn_costs_no_row(tmp_path):
+    report = journal.Journal(tmp_path / "report.jsonl", Ledger(tmp_path, False), False)
+    (tmp_path / "report.jsonl").write_text('{"input": "a.p')
+    report.add([journal.failed("b.png", InputError("no"))], "")
+    report.tidy()
+    assert list(rows(tmp_path)) == ["b.png"]
+
+
+def test_damage_that_a_decoder_trips_over_fails_one_file_alone(run):  # noqa: F811
+    frames = [Image.new("RGB", (16, 16), color) for color in ("red", "blue")]
+    moving = bytearray(encode(frames[0], "AVIF", save_all=True, append_images=frames[1:]))
+    at = moving.index(b"mdhd") + 4
+    at += 20 if moving[at] else 12
+    moving[at : at + 4] = bytes(4)  # Its ticks in a second.
+    stack = np.zeros((3, 16, 16), np.uint8)
+    tifffile.imwrite(tiff := io.BytesIO(), stack, imagej=True, truncate=True)
+    run({"a.avif": moving, "b.tif": tiff.getvalue(), "c.png": picture()}, status=1)
+    assert statuses() == {"a.avif": "failed", "b.tif": "failed", "c.png": "erased"}
 
 
 @pytest.mark.parametrize("length", [0, 700, 1024, 1100])

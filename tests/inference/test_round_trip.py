@@ -269,3 +269,14 @@ def test_a_folder_has_a_file_of_any_kind_for_each_image_or_page(run):
     assert "warning: the mask of in/a.png is mostly white" in run("--mask=masks")
     WHITE.save("masks/a.bmp")
     assert "are both for in/a.png" in run("--mask=masks", status=1)
+
+
+@pytest.mark.parametrize("paint", ["white", "red", "black", None])
+@pytest.mark.parametrize("paper", ["white", "black"])
+def test_paint_on_a_layer_is_the_area_even_in_the_pictures_own_colours(paper, paint):
+    picture, word = Image.new("RGB", (64, 48), paper), (16, 16, 48, 32)
+    picture.paste("red", (20, 20, 44, 28))
+    layer = Image.new("RGBA", picture.size)
+    layer.paste(paint or picture.crop(word), word)
+    *_, area = to_planes(picture, None, None, layer)
+    np.testing.assert_array_equal(area, layer.getchannel("A"))
