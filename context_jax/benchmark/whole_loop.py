@@ -108,7 +108,7 @@ def _idle_step(seconds: float) -> TrainStep:
 
     def queued(state: TrainState, batch: Batch) -> tuple[TrainState, Scalars]:
         # XLA runs a callback in the caller's thread, unless it has to wait for an input.
-        if state.step.is_ready():
+        if state.step.is_ready():  # type: ignore[attr-defined]
             state = state._replace(step=brief_work(state.step))
         return step(state, batch)
 

@@ -39,13 +39,15 @@ def hole(file: Image.Image, image: Image.Image | None = None) -> Image.Image | N
         return None
     rgba = np.asarray(file.convert("RGBA"))
     is_clear = rgba[..., 3] <= rgba[..., 3].max() // 2
-    # Whatever the paint's colours, even the picture's own, a layer is mostly clear at its border.
-    if not is_clear.any() or border_share(is_clear) >= 0.5:
+    if not is_clear.any() or not (rest := rgba[~is_clear, :3]).size:
         return None
-    rest = rgba[~is_clear, :3]
     is_copy = image and abs(np.asarray(image)[~is_clear] - np.int16(rest)).max() < 2 * FAINT
     is_paint = rest.max() >= FAINT and Image.fromarray(rest[None]).getcolors(MOST_CLASSES)
-    return Image.fromarray(is_clear * np.uint8(TEXT)) if is_copy or not is_paint else None
+    # Paint may have the picture's own colours, but it leaves nearly all of a layer's border clear.
+    most_clear = 0.75 if is_copy else 0 if is_paint else 0.5
+    return (
+        Image.fromarray(is_clear * np.uint8(TEXT)) if border_share(is_clear) < most_clear else None
+    )
 
 
 def decode_chances(file: Image.Image, peak: float) -> Image.Image:
