@@ -39,6 +39,8 @@ def load(name: str) -> Callable[..., Array]:
 
 
 def choose(problem: Problem, wanted: str = "auto") -> str:
+    if wanted in _PLAIN:
+        return wanted
     names = [name for name in dict.fromkeys([wanted, *candidates(problem)]) if name != "auto"]
     if card.is_absent():
         return names[0]
