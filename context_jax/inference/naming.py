@@ -1,5 +1,6 @@
 """Finds the input files, and gives each one outputs that no other shares."""
 
+import codecs
 import collections
 import hashlib
 import os
@@ -91,10 +92,10 @@ def plan_jobs(
 def read_list(name: str) -> list[Path]:
     """One path on each line of a file, or with "-" of standard input."""
     content = sys.stdin.buffer.read() if name == "-" else read_bytes(local(name))
-    lines = os.fsdecode(content).removeprefix("\ufeff").replace("\r\n", "\n").split("\n")
-    if b"\0" in content or not any(map(str.strip, lines)):
+    lines = [os.fsdecode(x.strip()) for x in content.removeprefix(codecs.BOM_UTF8).splitlines()]
+    if b"\0" in content or not any(lines):
         raise InputError(f"--list={name} must be UTF-8 text, with a path on each line.")
-    return [local(line) for line in lines if line.strip()]
+    return [local(line) for line in lines if line]
 
 
 def local(name: str) -> Path:

@@ -103,7 +103,7 @@ def test_shards_cover_each_input_once_even_if_the_inputs_move(run):  # noqa: F81
     assert run({}, "--dilation=1", paths=["moved"]).out == "out: 9 erased.\n"
 
 
-@pytest.mark.parametrize("start, end", [("", "\n"), ("\ufeff", "\r\n\r\n")])
+@pytest.mark.parametrize("start, end", [("", "\n"), ("", " \r"), ("\ufeff", "\r\n\r\n")])
 def test_a_list_names_inputs(run, monkeypatch, start, end):  # noqa: F811
     content = (start + end.join(["in/a.png", "in/b/a.png", "in/gone.png", "in/a.parquet"])).encode()
     Path("list.txt").write_bytes(content)
