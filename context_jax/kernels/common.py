@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Shaped
 
@@ -19,6 +20,23 @@ class Bias(NamedTuple):
 
     by_row: Float[Array, "b n heads rows"]
     by_col: Float[Array, "b n heads cols"]
+
+
+def fold_bias(
+    q: Float[Array, "b n heads d"], k: Float[Array, "b m heads d"], bias: Bias, gain: float = 1.0
+) -> tuple[Float[Array, "b n heads wider"], Float[Array, "b m heads wider"]]:
+    """[q, by_row, by_col] and [k, onehot(row), onehot(col)], whose product has the bias in it.
+
+    `gain` multiplies the bias. Autodiff carries the gradient of the wider q back to it.
+    """
+    rows, cols = bias.by_row.shape[-1], bias.by_col.shape[-1]
+    row, col = np.divmod(np.arange(rows * cols), cols)
+    place = jnp.concatenate([jax.nn.one_hot(row, rows), jax.nn.one_hot(col, cols)], axis=-1)
+    place = jnp.broadcast_to(gain * place[:, None], (*k.shape[:3], rows + cols))
+    return (
+        jnp.concatenate([q, *bias], axis=-1, dtype=q.dtype),
+        jnp.concatenate([k, place], axis=-1, dtype=k.dtype),
+    )
 
 
 def target_platform() -> str:

@@ -1,16 +1,11 @@
-"""Fused attention on TPU: JAX's splash kernel, with the bias folded into the dot product.
-
-With q' = [q / sqrt(d), by_row, by_col] and k' = [k, onehot(row), onehot(col)], q'.k' is the biased
-logit, and autodiff carries the kernel's gradient for q' back to the bias.
-"""
+"""Fused attention on TPU: JAX's splash kernel, with the bias folded into the dot product."""
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.experimental.pallas.ops.tpu import splash_attention as splash
 from jaxtyping import Array, Float
 
-from context_jax.kernels.common import SAVED, Bias, pad_to_multiple
+from context_jax.kernels.common import SAVED, Bias, fold_bias, pad_to_multiple
 
 _LANES = 128
 
@@ -25,12 +20,7 @@ def attend(
     (_, queries, heads, depth), keys = q.shape, k.shape[1]
     q = q * depth**-0.5
     if bias is not None:
-        rows, cols = bias.by_row.shape[-1], bias.by_col.shape[-1]
-        row, col = np.divmod(np.arange(keys), cols)
-        place = jnp.concatenate([jax.nn.one_hot(row, rows), jax.nn.one_hot(col, cols)], axis=-1)
-        place = jnp.broadcast_to(place[:, None], (*k.shape[:3], rows + cols))
-        q = jnp.concatenate([q, *bias], axis=-1, dtype=q.dtype)
-        k = jnp.concatenate([k, place], axis=-1, dtype=k.dtype)
+        q, k = fold_bias(q, k, bias)
 
     block_q, block_k = _block(queries), _block(keys)
     # A TPU stores the last axis in whole lanes, so padding q and k to them costs no memory.
