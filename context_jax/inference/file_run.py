@@ -131,7 +131,7 @@ class FileRun:
         return ", ".join(f"{self.counts[x]} {x}" for x in states if self.counts[x]) or "no images"
 
     def _stamp(self, job: Job, settings: str, areas: Sequence[dict[str, Path]] = ()) -> Stamp:
-        inputs: list[Any] = [settings, job.as_png, self._keep_metadata, self._find_only]
+        inputs: list[Any] = [settings, job.as_png, self._keep_metadata]
         inputs += [(role, digest(path)) for page in areas for role, path in page.items()]
         return Stamp(digest(job.source), hashlib.sha256(repr(inputs).encode()).hexdigest())
 
