@@ -1,23 +1,17 @@
-"""The page in a headless browser, and the command that serves it."""
+"""The page in a headless browser."""
 
 import base64
-import concurrent.futures
-import contextlib
 import io
-import re
 import shutil
-import signal
 import socket
 import threading
 
-import httpx2
 import numpy as np
-import psutil
 import pytest
 import uvicorn
 from PIL import Image
 from stand_in import TINY, thin_strokes
-from support import encode, needs, run_command, scene, start_command
+from support import encode, needs
 
 from context_jax import Predictor
 from context_jax.app import server
@@ -393,31 +387,3 @@ def test_marks_are_offered_only_on_request(page, site):
     assert is_like(color_at(page, LETTER), INK)
     brush(page, "Mark", np.add(LETTER, (-5, 0)))
     assert is_like(color_at(page, LETTER), GROUND)
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_the_command_serves_loopback_and_stops_quietly_in_mid_run(tmp_path, monkeypatch, stop):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
-    with contextlib.ExitStack() as stack:
-        pool = stack.enter_context(concurrent.futures.ThreadPoolExecutor())
-        # A shell ignores SIGINT for a job in the background, and a child would inherit that.
-        stack.callback(signal.signal, stop, signal.signal(stop, signal.default_int_handler))
-        process = start_command("app", f"--checkpoint={TINY}", "--port=0")
-        stack.callback(process.kill)
-        assert "Not used" in process.stderr.readline()  # Of the checkpoint's tensors.
-        address = re.search(r"http://\S+", process.stdout.readline())[0]
-        assert {x.laddr.ip for x in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
-
-        files = {"image": encode(Image.fromarray(scene(900, 600)[0]))}
-        options = {"files": files, "timeout": 120, "trust_env": False}
-        posts = [pool.submit(httpx2.post, f"{address}/api/erase", **options) for _ in range(4)]
-        assert next(concurrent.futures.as_completed(posts)).result().status_code == 200
-        process.send_signal(stop)
-        assert process.communicate(timeout=60) == ("", "") and process.returncode == 0
-    assert not list(tmp_path.glob("context_jax-*"))
-
-
-def test_a_port_that_is_taken_is_refused():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        _, errors = run_command("app", f"--port={taken.getsockname()[1]}", status=1)
-    assert "Try another --port" in errors
