@@ -3,15 +3,12 @@
 import argparse
 import re
 import sys
-from typing import Any
 
 from context_jax.config import flags
 from context_jax.config.options import EXTRAS
 from context_jax.utils.errors import run_command
-from context_jax.utils.files import digest, list_files, location
+from context_jax.utils.files import list_files
 
-# The options that a result does not depend on. For --demo, its files count instead.
-_NO_EFFECT = dict.fromkeys(["batch_size", "demo"])
 _AREAS = {
     "mask": "exactly what to erase, in place of the text that the model finds",
     "keep": "what must not change",
@@ -42,6 +39,7 @@ def main() -> None:
 
     from context_jax.inference.file_run import FileRun
     from context_jax.inference.predictor import Predictor
+    from context_jax.inference.recipe import Recipe
     from context_jax.parallel import compilation
     from context_jax.weights.loading import resolve
 
@@ -50,19 +48,9 @@ def main() -> None:
         compilation.use_cache()
         checkpoint = resolve(args.checkpoint)
         predictor = Predictor.load(checkpoint, **options)
-        files = [(x.relative_to(args.demo), digest(x)) for x in shown]
-        if code := options.pop("aggregation"):
-            files.append((code, digest(location(code.rpartition(":")[0]))))
-        run.run(predictor, jobs, repr([_checkpoint_stamp(checkpoint), files, options | _NO_EFFECT]))
+        run.run(predictor, jobs, Recipe(checkpoint, options).fingerprint())
     print(f"{args.output}: {run.finish()}.")
     sys.exit(1 if run.counts["failed"] else 0)
-
-
-def _checkpoint_stamp(path: Any) -> object:
-    if not path.is_dir():
-        return digest(path)
-    # Orbax keeps the numbers themselves in d/, under random names that its manifests list.
-    return sorted((x.name, _checkpoint_stamp(x)) for x in path.iterdir() if x.name != "d")
 
 
 def _extras(text: str) -> list[str]:

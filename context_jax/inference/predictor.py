@@ -1,6 +1,5 @@
 """From an image of any size to its erased version and its stroke mask, at that size."""
 
-import copy
 import dataclasses
 import functools
 import itertools
@@ -20,6 +19,7 @@ from context_jax.inference import demonstrations as demos
 from context_jax.inference.arguments import FileOrImage, ImageLike
 from context_jax.inference.paneled import PanelEraser
 from context_jax.inference.query import Prediction, Query
+from context_jax.inference.recipe import Recipe, follow
 from context_jax.inference.runner import place_on_devices
 from context_jax.inference.small.eraser import SmallEraser
 from context_jax.inference.small.filler import Filler
@@ -30,13 +30,15 @@ from context_jax.utils.errors import InputError
 from context_jax.utils.files import location
 from context_jax.utils.threads import with_groups
 from context_jax.weights import Weights
-from context_jax.weights.loading import load_weights
+from context_jax.weights.loading import load_weights, resolve
 
 Area = areas.AreaLike | None
 
 
 class Predictor:
     """Erases and segments text: `Predictor.load()("photo.jpg").erased.save("clean.png")`."""
+
+    _recipe: Recipe | None = None
 
     def __init__(
         self,
@@ -91,6 +93,7 @@ class Predictor:
             batch_size: Tiles for each device at a time.
             aggregation: The class, or "FILE.py:Class", if the model has one of its own.
         """
+        keywords = {name: x for name, x in locals().items() if name not in ("cls", "checkpoint")}
         cfg = PredictConfig(
             size=size,
             tile=tile,
@@ -104,7 +107,7 @@ class Predictor:
             aggregation=str(aggregation) if aggregation else None,
         )
         shown = demos.from_folder(location(demo), demo_labels, cfg.shots) if demo else None
-        model, params = load_weights(checkpoint, aggregation)
+        model, params = load_weights(checkpoint := resolve(checkpoint), aggregation)
         shown = shown or demos.built_in(model, cfg.panel_size(model), cfg.shots or 1)
         model = dataclasses.replace(
             model,
@@ -113,11 +116,20 @@ class Predictor:
             attention=attention,
         )
         mesh = sharding.local_mesh()
-        return cls(place_on_devices(Weights(model, params), mesh), mesh, cfg, shown)
+        predictor = cls(place_on_devices(Weights(model, params), mesh), mesh, cfg, shown)
+        predictor._recipe = Recipe(checkpoint, keywords)
+        return predictor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds no weights: another process loads them for its own devices."""
+        if not self._recipe:
+            raise TypeError("Only a predictor that comes from Predictor.load can be pickled.")
+        return follow, (type(self).load, self._recipe, self._recipe.fingerprint())
 
     def as_trained(self) -> Self:
         """Without a `tile`, this one squashes every image, unless the model has a pixel scale."""
-        twin = copy.copy(self)
+        twin = object.__new__(type(self))  # `copy.copy` would load it again.
+        vars(twin).update(vars(self), _recipe=None)
         if self.options.tile is None and not self.config.pixel_scale:
             twin.options = dataclasses.replace(self.options, tile=0)
         return twin

@@ -2,6 +2,8 @@
 
 import io
 import json
+import pickle
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from support import GOLDEN, encode
+from support import GOLDEN, encode, write_folder
 from test_predict import run  # noqa: F401
 
 from context_jax import InputError, Predictor
@@ -182,3 +184,25 @@ def test_groups_of_any_size_keep_their_order():
     items = ["", "ab", "c", "", "", "def", ""]
     found = with_groups(lambda parts: [x.upper() for x in parts], items, list)
     assert list(found) == [(item, list(item.upper())) for item in items]
+
+
+def test_a_pickle_is_small_and_changes_with_whatever_the_results_depend_on(ideal_model, tmp_path):
+    checkpoint = shutil.copy(GOLDEN / "context_tiny.safetensors", tmp_path)
+    demo = write_folder(tmp_path / "demo", count=1)
+
+    def pickled(**options):
+        return pickle.dumps(Predictor.load(checkpoint, demo=demo, **options))
+
+    predictor = Predictor.load(checkpoint, demo=demo, dilation=9)
+    want = predictor(picture()).area.tobytes()
+    first = pickled(dilation=9)
+    assert pickle.dumps(predictor) == first != pickled()
+    assert len(first) < 2000
+    assert pickle.loads(first)(picture()).area.tobytes() == want
+    assert pickle.loads(pickled())(picture()).area.tobytes() != want
+    write_folder(demo, count=1, seed=1)
+    assert pickled(dilation=9) != first
+    with pytest.raises(InputError, match="have changed"):
+        pickle.loads(first)
+    with pytest.raises(TypeError, match=r"Predictor\.load"):
+        pickle.dumps(predictor.as_trained())
