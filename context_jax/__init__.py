@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from context_jax.imaging.panel_grid import denormalize
     from context_jax.inference.predictor import Predictor
     from context_jax.inference.query import Prediction
+    from context_jax.inference.tables import TableEraser
     from context_jax.model.fusion import Aggregation
     from context_jax.model.network import ConText
     from context_jax.training.workbench import (
@@ -31,6 +32,7 @@ __all__ = [
     "ModelConfig",
     "Prediction",
     "Predictor",
+    "TableEraser",
     "aggregation_map",
     "attention_map",
     "denormalize",
@@ -42,7 +44,14 @@ __all__ = [
 ]
 
 # Where those names live, lightest first.
-_HOMES = "config", "imaging.panel_grid", "inference.predictor", "model.fusion", "training.workbench"
+_HOMES = (
+    "config",
+    "imaging.panel_grid",
+    "inference.predictor",
+    "inference.tables",
+    "model.fusion",
+    "training.workbench",
+)
 
 
 def __getattr__(name: str) -> Any:

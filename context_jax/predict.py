@@ -1,13 +1,14 @@
 """Erases the text in images and segments its strokes."""
 
 import argparse
+import functools
 import re
 import sys
 
 from context_jax.config import flags
 from context_jax.config.options import EXTRAS
 from context_jax.utils.errors import run_command
-from context_jax.utils.files import list_files
+from context_jax.utils.files import list_files, location
 
 _AREAS = {
     "mask": "exactly what to erase, in place of the text that the model finds",
@@ -30,12 +31,12 @@ def main() -> None:
 
     extras = [kind for kind in EXTRAS if kind in args.also]
     listed = read_list(args.list) if args.list else []
-    jobs = plan_jobs(args.paths, args.output, args.format == "png", extras, listed)
+    paths, output = [location(path) for path in args.paths], location(args.output)
+    jobs = plan_jobs(paths, output, args.format == "png", extras, listed)
     areas = [AreaFiles(role, path) for role in _AREAS if (path := getattr(args, role))]
     shown = list_files(args.demo) if args.demo and args.demo.is_dir() else []
     read = [*(job.source for job in jobs), *shown, *(x for each in areas for x in each.files)]
     jobs = [job for job in jobs if in_shard(job, *args.shard)]
-    protect_inputs(jobs, args.output, read, extras)
 
     from context_jax.inference.file_run import FileRun
     from context_jax.inference.predictor import Predictor
@@ -43,13 +44,18 @@ def main() -> None:
     from context_jax.parallel import compilation
     from context_jax.weights.loading import resolve
 
-    run = FileRun(args.output, args.overwrite, args.keep_metadata, areas, extras, args.find_only)
-    if jobs := run.screen(jobs):
+    # Not yet: bad files are named before any download.
+    recipe = functools.cache(lambda: Recipe(resolve(args.checkpoint), options))
+    settings = functools.cache(lambda: recipe().fingerprint())
+    run = FileRun(
+        output, args.overwrite, args.keep_metadata, areas, extras, args.find_only, args.shard
+    )
+    jobs = run.unfinished(jobs, settings)
+    protect_inputs(jobs, output, read, extras)
+    if sound := run.screen(jobs):
         compilation.use_cache()
-        checkpoint = resolve(args.checkpoint)
-        predictor = Predictor.load(checkpoint, **options)
-        run.run(predictor, jobs, Recipe(checkpoint, options).fingerprint())
-    print(f"{args.output}: {run.finish()}.")
+        run.run(Predictor.load(recipe().checkpoint, **options), sound, settings())
+    print(f"{output}: {run.finish()}.")
     sys.exit(1 if run.counts["failed"] else 0)
 
 
@@ -69,17 +75,11 @@ def _shard(text: str) -> tuple[int, int]:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m context_jax.predict", description=__doc__)
     add, path = parser.add_argument, flags.local_path
-    add("paths", nargs="*", type=path, metavar="PATH", help="images, WebDataset tars and folders")
+    add("paths", nargs="*", metavar="PATH", help="images, WebDataset tars and folders; also gs://")
     add("--list", action=flags.Once, metavar="FILE", help="more paths, one a line; - is stdin")
     add("--shard", type=_shard, default=(0, 1), metavar="I/N", help="do only part I, from 0")
     add("--find-only", action="store_true", help="write a report and no images")
-    add(
-        "--output",
-        required=True,
-        action=flags.Once,
-        type=path,
-        help="the folder for erased/ and mask/",
-    )
+    add("--output", required=True, action=flags.Once, help="the folder for erased/ and mask/")
     add("--format", choices=["same", "png"], default="same", help="of the erased images")
     add(
         "--keep-metadata",

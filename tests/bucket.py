@@ -35,6 +35,7 @@ class Storage:
     def __init__(self, is_hierarchical=False):
         self.objects, self.uploads, self.generations = {}, {}, itertools.count(1)
         self.is_hierarchical, self.folders, self.askers = is_hierarchical, set(), set()
+        self.metadata, self.downloads = {}, []
 
     def make_folders(self, name):
         if self.is_hierarchical:
@@ -69,8 +70,9 @@ class Storage:
             return Empty()
         return control.Folder(name=root + name)
 
-    def put(self, name, content):
+    def put(self, name, content, metadata=None):
         self.make_folders(name)
+        self.metadata[name] = {"metadata": metadata} if metadata else {}
         self.objects[name] = content, next(self.generations)
         return self.describe(name)
 
@@ -79,6 +81,7 @@ class Storage:
         crc = base64.b64encode(google_crc32c.Checksum(content).digest()).decode()
         facts = {"size": len(content), "generation": generation, "metageneration": 1, "crc32c": crc}
         fixed = {"kind": "storage#object", "bucket": "bucket", "updated": NOW, "timeCreated": NOW}
+        fixed |= self.metadata.get(name, {})
         return {"name": name, **fixed, **{key: str(value) for key, value in facts.items()}}
 
     def answer(self, method, url, headers, body):
@@ -96,14 +99,14 @@ class Storage:
             return 404, {"error": {"code": 404, "message": "The bucket does not exist."}}
         if not route[2]:
             return 200, {"kind": "storage#bucket", "name": "bucket"}
-        name = unquote(route[3]) or query.get("name")
+        name, metadata = unquote(route[3]) or query.get("name"), None
         if query.get("uploadType") == "multipart":
-            name, body = unpack(headers, body)
+            name, metadata, body = unpack(headers, body)
         generation = str(self.objects.get(name, (b"", 0))[1])
         if query.get("ifGenerationMatch", generation) != generation:
             return 412, {"error": {"code": 412, "message": "Precondition failed."}}
         if url.startswith("/upload"):
-            return self.upload(name, query, headers, body)
+            return self.upload(name, query, headers, body, metadata)
         if not name:
             return 200, self.list(query)
         if name not in self.objects:
@@ -120,6 +123,7 @@ class Storage:
             return 304, b""
         if query.get("alt") != "media":
             return 200, self.describe(name)
+        self.downloads.append(name)
         facts = {"x-goog-generation": generation, "x-goog-stored-content-length": len(content)}
         if not (span := re.fullmatch(r"bytes=(\d*)-(\d*)", headers.get("Range", ""))):
             return 200, content, facts
@@ -141,27 +145,30 @@ class Storage:
                     items.append(self.describe(name))
         return {"kind": "storage#objects", "items": items, "prefixes": sorted(folders)}
 
-    def upload(self, name, query, headers, body):
+    def upload(self, name, query, headers, body, metadata):
         if upload := query.get("upload_id"):
             self.uploads[upload][1] += body
-            if headers.get("Content-Range", "").endswith("*"):
+            total = headers.get("Content-Range", "/0").rpartition("/")[2]
+            if total == "*" or len(self.uploads[upload][1]) < int(total):
                 return 308, b"", {"Range": f"bytes=0-{len(self.uploads[upload][1]) - 1}"}
             return 200, self.put(*self.uploads.pop(upload))
         if query["uploadType"] == "resumable":
             upload = str(next(self.generations))
-            self.uploads[upload] = [name or json.loads(body)["name"], b""]
+            about = json.loads(body or "{}")
+            self.uploads[upload] = [name or about["name"], b"", about.get("metadata")]
             address = f"http://{headers['Host']}/upload/storage/v1/b/bucket/o?upload_id={upload}"
             return 200, {}, {"Location": address}
-        return 200, self.put(name, body)
+        return 200, self.put(name, body, metadata)
 
 
 def unpack(headers, body):
-    """The name and the content in a multipart upload."""
+    """The name, the metadata and the content in a multipart upload."""
     message = f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode() + body
     boundary = email.message_from_bytes(message).get_boundary().encode()
     parts = body.split(b"--" + boundary)[1:3]
     about, body = (re.split(rb"\r?\n\r?\n", part, maxsplit=1)[1] for part in parts)
-    return json.loads(about)["name"], body[: -2 if about.endswith(b"\r\n") else -1]
+    facts = json.loads(about)
+    return facts["name"], facts.get("metadata"), body[: -2 if about.endswith(b"\r\n") else -1]
 
 
 def redirect(patch):

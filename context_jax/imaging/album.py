@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple, Self
 
 from PIL import Image, TiffImagePlugin
@@ -20,7 +19,6 @@ from context_jax.imaging import (
 from context_jax.imaging.contents import Contents
 from context_jax.imaging.photo import Photo, decode
 from context_jax.imaging.samples import Stored
-from context_jax.utils.files import read_bytes
 
 
 class Album(NamedTuple):
@@ -29,12 +27,9 @@ class Album(NamedTuple):
     pages: list[Photo]
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        return cls.of(read_bytes(path), path)
-
-    @classmethod
-    def of(cls, content: bytes, path: images.Name) -> Self:
-        format, count, _ = Contents.within(io.BytesIO(content), path)
+    def of(cls, content: bytes, path: images.Name, header: Contents | None = None) -> Self:
+        """`header` is that of `content`, if it has been read already."""
+        format, count, _ = header or Contents.within(io.BytesIO(content), path)
         with images.reading(path):
             if format == "PDF":
                 pages = [Photo.of(b"", x) for x in pdf.read(content)]

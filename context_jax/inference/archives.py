@@ -30,7 +30,7 @@ class Member(NamedTuple):
         """One with a picture's extension counts even if it is damaged."""
         if _PICTURES.fullmatch(self.header.name):
             return True
-        if not is_sidecar(Path(self.header.name)):
+        if not is_sidecar(self.header.name):
             with contextlib.suppress(InputError):
                 return bool(Contents.within(io.BytesIO(self.content), ""))
         return False
@@ -48,10 +48,6 @@ class Member(NamedTuple):
 
     def add_to(self, archive: tarfile.TarFile) -> None:
         archive.addfile(self.header, io.BytesIO(self.content))
-
-
-def is_archive(path: Path) -> bool:
-    return path.suffix.lower() == ".tar"
 
 
 def samples(path: Path) -> Iterator[list[Member]]:

@@ -32,7 +32,7 @@ class AreaFiles:
             for exact in (name, job.name):
                 if (self._path / exact).is_file():
                     return self._path / exact
-            if len(found := self._by_stem.get(name.with_suffix(""), [])) > 1:
+            if len(found := self._by_stem.get(Path(name).with_suffix(""), [])) > 1:
                 raise InputError(
                     f"{found[0]} and {found[1]} are both for {job.source}. Remove one."
                 )

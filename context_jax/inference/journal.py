@@ -1,16 +1,14 @@
 """The report: a row for each input of all the runs and shards that share an output folder."""
 
-import collections
 import contextlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
-from context_jax.inference.ledger import Ledger
 from context_jax.inference.query import Prediction
 from context_jax.inference.small.planes import grown
 from context_jax.utils.errors import InputError
@@ -45,54 +43,91 @@ def failed(name: str, error: InputError) -> Row:
     return {"input": name, "status": "failed", "text_share": None, "boxes": [], "error": str(error)}
 
 
+class Entry(NamedTuple):
+    """Of all the rows of one file."""
+
+    stamp: str
+    signature: str
+    rows: int
+    failed: int
+
+
 class Journal:
     """Rows are only added while a run goes on. It starts and ends by dropping those outdated."""
 
-    def __init__(self, path: Path, ledger: Ledger, overwrite: bool) -> None:
-        self._path, self._turn = path, ledger.turn
+    def __init__(
+        self,
+        path: Path,
+        turn: Callable[[], contextlib.AbstractContextManager[Any]],
+        overwrite: bool,
+        name: object = None,
+    ) -> None:
+        """`turn` keeps other writers out. `name` is the user's for `path`, if that is a copy."""
+        self._path, self._turn, self._has_changed = path, turn, False
+        self._renewed: dict[tuple[str, str], str] = {}
         with contextlib.suppress(OSError), self._path.open("rb") as file:
             if not (_START.startswith(file.read(len(_START))) or overwrite):
                 raise InputError(
-                    f"{self._path} exists and is no report of this command. Choose another "
+                    f"{name or path} exists and is no report of this command. Choose another "
                     "--output, or pass --overwrite."
                 )
-        self._earlier = self.tidy()
+        self.earlier = self._tidy()  # By the file's name, if it has all its rows.
 
-    def earlier(self, name: str, stamp: str) -> collections.Counter[str] | None:
-        """How many of a file's rows have each status, if it has them all from that `stamp`."""
-        return self._earlier.get((name, stamp))
-
-    def add(self, rows: Sequence[Row], stamp: str, archive: str = "") -> None:
+    def add(
+        self, rows: Sequence[Row], stamp: str = "", signature: str = "", archive: str = ""
+    ) -> None:
         """All the rows of one file."""
-        more = {"archive": archive, "archive_rows": len(rows)} if archive else {}
-        lines = "".join(json.dumps(row | more | {"made_from": stamp}) + "\n" for row in rows)
-        with writing(self._path), self._turn(), self._path.open("ab+") as file:
-            file.seek(max(file.tell() - 1, 0))
-            is_torn = file.read(1) not in b"\n"  # By another worker, which was killed.
-            file.write(b"\n" * is_torn + lines.encode())
-
-    def tidy(self) -> dict[tuple[str, str], collections.Counter[str]]:
-        """Keeps each file's last rows, if they are all there. Gives their statuses."""
+        more: Row = {"archive": archive, "archive_rows": len(rows)} if archive else {}
+        more |= {"made_from": stamp, "signature": signature}
+        lines = "".join(json.dumps(row | more) + "\n" for row in rows)
         with writing(self._path), self._turn():
-            latest: dict[str, tuple[str, list[tuple[int, str]]]] = {}
-            pending: list[tuple[int, str]] = []
-            last, count = None, 0
+            with self._path.open("ab+") as file:
+                file.seek(max(file.tell() - 1, 0))
+                is_torn = file.read(1) not in b"\n"  # By another worker, which was killed.
+                file.write(b"\n" * is_torn + lines.encode())
+            self._has_changed = True
+            self._publish(is_final=False)
+
+    def renew(self, name: str, signature: str) -> None:
+        """For a file that was touched but not changed, so that the next run need not read it."""
+        if signature != (entry := self.earlier[name]).signature:
+            self._renewed[name, entry.stamp], self._has_changed = signature, True
+
+    def close(self) -> None:
+        if self._has_changed:
+            self.earlier.clear()  # Frees memory for what follows.
+            self._tidy()
+            self._publish(is_final=True)
+
+    def _publish(self, is_final: bool) -> None:
+        """Nothing, where `path` is the report itself."""
+
+    def _tidy(self) -> dict[str, Entry]:
+        """Keeps each file's last rows, if they are all there."""
+        with writing(self._path), self._turn():
+            entries: dict[str, Entry] = {}
+            ends: dict[str, int] = {}
+            last, count, rows, failed = None, 0, 0, 0
             for count, (_, row) in enumerate(self._lines(), 1):
-                file = row and (row.get("archive") or row["input"], row["made_from"])
-                pending = pending if file == last else []
-                if last := file:
-                    pending.append((count, row["status"]))
-                    if len(pending) == row.get("archive_rows", 1):
-                        latest[file[0]], pending = (file[1], pending), []
-            kept = {number for _, rows in latest.values() for number, _ in rows}
-            if len(kept) < count:
+                if (file := _file_of(row)) != last:
+                    last, rows, failed = file, 0, 0
+                if file:
+                    rows, failed = rows + 1, failed + (row["status"] == "failed")
+                    if rows == row.get("archive_rows", 1):
+                        entries[file[0]] = Entry(file[1], row.get("signature", ""), rows, failed)
+                        ends[file[0]], last = count, None
+            if self._renewed or sum(entry.rows for entry in entries.values()) < count:
+                self._has_changed = True
                 with replacing(self._path) as partial, partial.open("wb") as new:
-                    numbered = enumerate(self._lines(), 1)
-                    new.writelines(line for number, (line, _) in numbered if number in kept)
-        return {
-            (name, stamp): collections.Counter(status for _, status in rows)
-            for name, (stamp, rows) in latest.items()
-        }
+                    for number, (line, row) in enumerate(self._lines(), 1):
+                        if not (file := _file_of(row)) or file[0] not in ends:
+                            continue
+                        if file in self._renewed:
+                            row["signature"] = self._renewed[file]
+                            line = json.dumps(row).encode() + b"\n"
+                        if 0 <= ends[file[0]] - number < entries[file[0]].rows:
+                            new.write(line)
+        return entries
 
     def _lines(self) -> Iterator[tuple[bytes, Row]]:
         """The row is empty for a line that a crash cut short."""
@@ -103,3 +138,8 @@ class Journal:
                     with contextlib.suppress(ValueError):
                         row = json.loads(line)
                 yield line, row if {"status", "made_from"} <= row.keys() else {}
+
+
+def _file_of(row: Row) -> tuple[str, str] | None:
+    """The name and the stamp of the file that a row is about."""
+    return (row.get("archive") or row["input"], row["made_from"]) if row else None

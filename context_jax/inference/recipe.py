@@ -15,7 +15,7 @@ _processes: set[int] = set()  # Those that have made a recipe: this one, or any 
 class Recipe:
     """A resolved checkpoint, and the keywords of `Predictor.load`."""
 
-    def __init__(self, checkpoint: os.PathLike[str], options: dict[str, Any]) -> None:
+    def __init__(self, checkpoint: str | os.PathLike[str], options: dict[str, Any]) -> None:
         self.checkpoint, self.options = os.fspath(checkpoint), options
         _processes.add(os.getpid())
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from etils import epath
 
+from context_jax.utils import buckets
 from context_jax.utils.errors import InputError
 
 PACKAGE = Path(__file__).parents[1]
@@ -55,31 +56,52 @@ def make_folder(path: Any) -> None:
             path.mkdir(parents=True, exist_ok=True)
 
 
-def is_sidecar(path: Path) -> bool:
-    return path.suffix.lower() in _SIDECARS
+def is_sidecar(path: str | os.PathLike[str]) -> bool:
+    return os.path.splitext(path)[1].lower() in _SIDECARS
 
 
 def list_files(folder: Path, with_sidecars: bool = False) -> list[Path]:
-    """Every file below `folder`, in order, less hidden files, system clutter and text sidecars."""
+    return [folder / name for name in list_names(folder, with_sidecars)]
 
-    files, seen = [], set()
-    # Links wait their turn, so that a folder is listed once, under its own name if it has one here.
-    waiting = collections.deque([folder])
+
+def list_names(folder: Path, with_sidecars: bool = False) -> list[str]:
+    """Every file below `folder`, in order, less hidden files, system clutter and text sidecars."""
     try:
-        while waiting:
-            if (real := (directory := waiting.popleft()).resolve()) in seen:
-                continue
-            seen.add(real)
-            for path in sorted(directory.iterdir()):
-                if path.name.startswith(".") or path.name.lower() in _CLUTTER:
-                    continue
-                if path.is_dir():
-                    (waiting.append if path.is_symlink() else waiting.appendleft)(path)
-                elif with_sidecars or not is_sidecar(path):
-                    files.append(path)
+        names = _names_in_bucket(folder) if is_url(folder) else _names_on_disk(folder)
+        kept = (name for name in names if with_sidecars or not is_sidecar(name))
+        return sorted(kept, key=lambda name: name.split("/"))
     except OSError as error:
-        raise InputError(f"{error.filename} cannot be listed: {error.strerror}.") from error
-    return sorted(files)
+        place, reason = error.filename or folder, error.strerror or error
+        raise InputError(f"{place} cannot be listed: {reason}.") from error
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def _names_in_bucket(folder: Path) -> Iterator[str]:
+    for name in buckets.names_below(folder):
+        if not any(map(_is_hidden, name.split("/"))):
+            yield name.lstrip("/")  # An object may have any name, but a result must stay inside.
+
+
+def _names_on_disk(folder: Path) -> Iterator[str]:
+    # Links wait their turn, so that a folder is listed once, under its own name if it has one here.
+    waiting, seen = collections.deque([""]), set()
+    while waiting:
+        prefix = waiting.popleft()
+        if (real := os.path.realpath(folder / prefix)) in seen:
+            continue
+        seen.add(real)
+        for entry in sorted(os.scandir(folder / prefix), key=lambda x: x.name):
+            if _is_hidden(entry.name):
+                continue
+            if entry.is_dir(follow_symlinks=False):
+                waiting.appendleft(f"{prefix}{entry.name}/")
+            elif entry.is_symlink() and os.path.isdir(entry):
+                waiting.append(f"{prefix}{entry.name}/")
+            else:
+                yield prefix + entry.name
 
 
 def cache_folder() -> Path:
@@ -120,6 +142,18 @@ def writing(path: str | os.PathLike[str]) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"{path} cannot be written: {error.strerror or error}.") from error
+
+
+def signature(path: str | os.PathLike[str]) -> object:
+    """Changes whenever a file does, and also when it is only touched or copied. None if absent."""
+    try:
+        if is_url(path):
+            return buckets.describe(path).get("generation")
+        status = os.stat(path)
+    except OSError:
+        return None
+    # An edit can restore the size and the time of modification, but not that of change.
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def digest(path: Any) -> str:

@@ -13,7 +13,8 @@ from etils.epath import backend
 from support import ROOT, golden_weights, run_command, tiny_config, write_folder
 from toy_runs import STEPS, finish, start, wait_for
 
-from context_jax import InputError, predict
+from context_jax import InputError
+from context_jax.inference.recipe import Recipe
 from context_jax.training import lease, workdir
 from context_jax.training.trainer import train
 from context_jax.utils.files import absolute
@@ -156,6 +157,8 @@ def test_a_folder_in_a_bucket_that_is_no_workdir_is_refused(storage, client):
 def test_a_checkpoint_that_changed_in_its_bucket_makes_results_stale(storage, client):
     def stamp(content):
         storage.put("model/params/manifest.ocdbt", content)
-        return predict._checkpoint_stamp(absolute("gs://bucket/model"))
+        return Recipe(
+            absolute("gs://bucket/model"), {"demo": None, "aggregation": None}
+        ).fingerprint()
 
     assert stamp(b"first") == stamp(b"first") != stamp(b"other")

@@ -2,22 +2,26 @@
 
 import io
 import json
+import os
 import pickle
 import shutil
 import tarfile
+import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tifffile
 from PIL import Image
 from support import GOLDEN, encode, write_folder
-from test_predict import run  # noqa: F401
+from test_predict import run, tree  # noqa: F401
 
-from context_jax import InputError, Predictor
-from context_jax.inference import journal
+from context_jax import InputError, Predictor, TableEraser
+from context_jax.imaging.album import Album
+from context_jax.inference import file_run, journal
 from context_jax.inference.ledger import Ledger
-from context_jax.utils.threads import with_groups
+from context_jax.utils import threads
 
 pytestmark = pytest.mark.usefixtures("one_device")
 
@@ -32,7 +36,7 @@ def picture(has_text=True, ground=60):
 def rows(folder="out", name="report.jsonl"):
     found = [json.loads(x) for x in Path(folder, name).read_text().splitlines()]
     assert len({row["input"] for row in found}) == len(found)
-    return {row["input"]: row for row in found}
+    return {row["input"]: row | {"signature": None} for row in found}
 
 
 def statuses():
@@ -71,6 +75,98 @@ def test_each_input_has_one_row_through_failures_reruns_and_a_torn_line(run):  #
     report.write_text("\n".join(lines)[:-9])
     assert run({"bad.png": picture()}).out == "out: 2 erased, 1 already there.\n"
     assert rows()["a.png"] == first["a.png"] and statuses()["bad.png"] == "erased"
+
+
+def test_a_rerun_reads_only_the_files_that_were_touched(run, monkeypatch):  # noqa: F811
+    def rerun_unread():
+        with monkeypatch.context() as patch:
+            for name in ("read_bytes", "digest", "Contents"):
+                patch.setattr(file_run, name, None)
+            patch.setattr(Predictor, "load", None)
+            return run().out
+
+    run({"a.png": picture(), "b.png": picture(), "0.tar": tar({"0.png": picture()})})
+    first = rows()
+    assert rerun_unread() == "out: 3 already there.\n"
+    for path in ("in/a.png", "out/mask/b.png", "in/0.tar"):
+        os.utime(path, (0, 0))
+    assert run().out == rerun_unread() == "out: 3 already there.\n" and rows() == first
+    Path("out/mask/0.tar").unlink()
+    assert run().out == "out: 1 erased, 2 already there.\n"
+
+
+def test_a_rerun_misses_no_page(run):  # noqa: F811
+    pages = [Image.open(io.BytesIO(picture(x))) for x in (True, False)]
+    run({"a.tif": encode(pages[0], "TIFF", save_all=True, append_images=pages[1:])})
+    assert run().out == "out: 1 already there.\n"
+    Path("out/mask/a.tif-pages/0002.png").unlink()
+    assert run().out == "out: 1 erased.\n"
+
+
+def test_a_file_that_is_replaced_after_its_screening_is_read_as_it_is_now(run, monkeypatch):  # noqa: F811
+    def load(*arguments, load=Predictor.load, **options):
+        page = Image.open(io.BytesIO(picture()))
+        page.save("in/a.tif", save_all=True, append_images=[page])
+        return load(*arguments, **options)
+
+    monkeypatch.setattr(Predictor, "load", load)
+    run({"a.tif": picture()})
+    assert Image.open("out/erased/a.tif").n_frames == 2
+
+
+def test_an_input_that_changes_and_fails_loses_its_unedited_results(run):  # noqa: F811
+    files = dict.fromkeys(["cut.png", "edited.png", "gone.png", "no.png"], picture())
+    files["0.tar"] = tar({"0.png": picture()})
+    run(files)
+    Path("out/erased/edited.png").write_text("mine")
+    Path("in/gone.png").unlink()
+    damaged = {"cut.png": picture()[:70], "edited.png": b"", "no.png": b"no", "0.tar": b"no"}
+    assert run(damaged, paths=[f"in/{x}" for x in files], status=1).out == "out: 5 failed.\n"
+    assert tree(Path("out")) == ["erased/edited.png", "erased/gone.png", "mask/gone.png"]
+
+
+def test_an_input_that_fails_unchanged_keeps_its_results(run):  # noqa: F811
+    run({"a.png": picture()})
+    Path("regions").mkdir()
+    run({}, "--region=regions", status=1)
+    assert tree(Path("out")) == ["erased/a.png", "mask/a.png"]
+
+
+def test_a_tars_large_pictures_are_decoded_one_at_a_time(run, monkeypatch):  # noqa: F811
+    events = []
+
+    def slowly(*arguments, decode=Album.of):
+        events.append("start")
+        time.sleep(0.05)
+        events.append("end")
+        return decode(*arguments)
+
+    monkeypatch.setattr(Album, "of", slowly)
+    monkeypatch.setattr(threads, "PIXELS_IN_FLIGHT", 64 * 64 - 1)
+    run({"0.tar": tar({f"{n}.png": picture() for n in range(3)})})
+    assert events == ["start", "end"] * 3
+
+
+def test_a_table_gets_the_files_and_the_rows_that_a_folder_gets(run):  # noqa: F811
+    names = ["a.png", "bad.png", "b/a.png"]
+    run(FILES, status=1)
+    erase = TableEraser("jpg", checkpoint=GOLDEN / "context_tiny.safetensors", batch_size=1)
+    table = pa.table({"status": [*names, "ours"], "jpg": [*(FILES[x] for x in names), None]})
+    *found, empty = (whole := erase(table)).to_pylist()
+    for name, row in zip(names, found, strict=True):
+        files = [Path("out", kind, name) for kind in ("erased", "mask")]
+        assert [row["jpg"], row["text_mask"]] == [
+            x.read_bytes() if x.exists() else None for x in files
+        ]
+        assert [row[x] for x in ("status", "text_status", "text_share", "text_boxes")] == [
+            rows()[name][x] for x in ("input", "status", "text_share", "boxes")
+        ]
+    assert "not an image" in found[1]["text_error"] and "no file's bytes" in empty["text_error"]
+    assert {erase(table.slice(*x)).schema for x in ((0, 1), (1, 1), (0, 0))} == {whole.schema}
+    (nested,) = erase(pa.table({"jpg": [{"bytes": picture(), "path": "a"}]}))["jpg"].to_pylist()
+    assert nested == {"bytes": found[0]["jpg"], "path": "a"}
+    with pytest.raises(InputError, match="no column 'jpg'"):
+        erase(table.drop_columns("jpg"))
 
 
 def test_a_report_of_the_users_own_is_not_replaced(run):  # noqa: F811
@@ -143,10 +239,10 @@ def test_a_picture_in_a_tar_is_known_under_any_name(run):  # noqa: F811
 
 
 def test_a_line_that_another_worker_left_torn_costs_no_row(tmp_path):
-    report = journal.Journal(tmp_path / "report.jsonl", Ledger(tmp_path, False), False)
+    report = journal.Journal(tmp_path / "report.jsonl", Ledger(tmp_path, False).turn, False)
     (tmp_path / "report.jsonl").write_text('{"input": "a.p')
     report.add([journal.failed("b.png", InputError("no"))], "")
-    report.tidy()
+    report.close()
     assert list(rows(tmp_path)) == ["b.png"]
 
 
@@ -182,7 +278,7 @@ def test_python_takes_bytes_and_files_and_goes_on_after_a_bad_one(ideal_model):
 
 def test_groups_of_any_size_keep_their_order():
     items = ["", "ab", "c", "", "", "def", ""]
-    found = with_groups(lambda parts: [x.upper() for x in parts], items, list)
+    found = threads.with_groups(lambda parts: [x.upper() for x in parts], items, list)
     assert list(found) == [(item, list(item.upper())) for item in items]
 
 

@@ -1,6 +1,7 @@
 """Which files `predict` reads and replaces, and how `evaluate` reads another method's."""
 
 import concurrent.futures
+import errno
 import io
 import json
 import os
@@ -107,13 +108,21 @@ def test_two_runs_share_a_folder(tmp_path):
     ledgers = [Ledger(tmp_path, overwrite=False) for _ in range(2)]
 
     def run(ledger):
-        for output in (Path(f"{number}.png") for number in range(40)):
+        for output in (f"{number}.png" for number in range(40)):
             if not ledger.is_current(output, Path("a"), Stamp("a", "b")):
                 ledger.write({output: io.BytesIO(bytes(100_000))}, Path("a"), Stamp("a", "b"))
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
         list(pool.map(run, ledgers))
     assert [path.stat().st_size for path in tmp_path.glob("*.png")] == [100_000] * 40
+
+
+def test_one_run_needs_no_locks(predict, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    assert "1 erased" in predict() and "1 already there" in predict()
 
 
 @pytest.mark.parametrize("flag", ["--checkpoint=small", "--output=elsewhere"])
