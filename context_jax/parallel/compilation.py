@@ -44,7 +44,7 @@ class Note:
                 write_file(self._path, hashlib.sha256(content).digest() + content)
 
 
-def traced_once(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+def traced_once[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """`jax.jit` with a static first argument, which keeps its traces beside JAX's cache.
 
     That cache is looked up by a program's text, so it spares neither tracing nor importing Flax.
@@ -53,7 +53,7 @@ def traced_once(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     jitted = jax.jit(function, static_argnums=0)
 
     @functools.cache
-    def kept(folder: str, static: Hashable, tree: Any, shapes: tuple) -> Callable[..., jax.Array]:
+    def kept(folder: str, static: Hashable, tree: Any, shapes: tuple) -> Callable[..., Result]:
         note = Note(function.__name__, static, tree, shapes)
         if not (content := note.read()):
             flat = jax.jit(lambda *leaves: function(static, *jax.tree.unflatten(tree, leaves)))
@@ -62,7 +62,7 @@ def traced_once(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
         return jax.jit(jax.export.deserialize(bytearray(content)).call)
 
     @functools.wraps(function)
-    def call(static: Hashable, *arguments: Any) -> jax.Array:
+    def call(static: Hashable, *arguments: Any) -> Result:
         folder = jax.config.values["jax_compilation_cache_dir"]
         if not folder or jax.default_backend() != "cpu" or jax.device_count() > 1:
             return jitted(static, *arguments)

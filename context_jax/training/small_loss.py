@@ -1,4 +1,4 @@
-"""The small network's loss. Each row is the other's demonstration, so both are scored.
+"""The small network's loss, on both rows of each grid. `training.steering` teaches it to steer.
 
 Each term is a mean over the rows of a whole batch, however that is split.
 """
@@ -13,7 +13,6 @@ from jaxtyping import Array, Bool, Float, UInt8
 
 from context_jax.data.batch import Batch
 from context_jax.model.small.chain import SmallConText
-from context_jax.model.small.context import context_of
 from context_jax.model.small.resample import blur, neighbours, shrink
 from context_jax.model.small.resnet import Backbone
 from context_jax.training.loss import Scalars
@@ -42,21 +41,14 @@ def loss_terms(model: SmallConText, layers: Backbone, batch: Batch, counts: Scal
     area = touched_area(image, jnp.where(has_erased, erased, image), strokes)
 
     found = model.find(image, layers)
-    context = context_of(
-        found.logits, found.styles, jnp.where(has_mask, strokes, area).astype(jnp.float32)
-    )
-    context = context._replace(shares=context.shares * has_area[..., 0])
-    chances = model.select(found, jax.tree.map(_other_row, context))
-    # Text that the demonstration leaves is still text, and only the finder knows where it is.
-    is_found = found.logits[..., 1:] > 0
-    is_not_kept = is_known & (area | ~is_found | (chances[..., 1:] > 0.5))
+    chances = jax.nn.sigmoid(found.logits)
     terms = {
         "mask": _segmentation(chances[..., :1], strokes, is_known & has_mask) / counts["mask"],
         "area": _segmentation(chances[..., 1:], area, is_known) / counts["area"],
-        "coarse": sum(_coarse_error(x, area, is_not_kept) for x in found.coarse) / counts["area"],
+        "coarse": sum(_coarse_error(x, area, is_known) for x in found.coarse) / counts["area"],
     }
     if model.scout:
-        errors = _scout_error(model.scout(image), area | is_found, is_known)
+        errors = _scout_error(model.scout(image), area, is_known)
         terms["scout"] = errors / counts["area"]
 
     # The demonstration's area adds holes where there is no text, and so more kinds of ground.
@@ -79,10 +71,6 @@ def dilate(area: Bool[Array, "b h w 1"], reach: int) -> Bool[Array, "b h w 1"]:
         shifted = neighbours(jax.lax.optimization_barrier(area), axis, reach)
         area = functools.reduce(jnp.logical_or, shifted)
     return area
-
-
-def _other_row(x: Float[Array, "rows *shape"]) -> Float[Array, "rows *shape"]:
-    return x.reshape(-1, 2, *x.shape[1:])[:, ::-1].reshape(x.shape)
 
 
 def _segmentation(

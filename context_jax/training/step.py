@@ -161,8 +161,9 @@ def loss_of_part(
 
 
 def optimizer_of(cfg: Config) -> optax.GradientTransformation:
-    """Without the erased term, the small network's fill stays as it is."""
-    return make_optimizer(cfg.optimizer, cfg.model, () if cfg.loss.erased_weight else ("fill",))
+    """The small network's steering stays as it is; and without the erased term, its fill too."""
+    idle = ("steer",) if cfg.loss.erased_weight else ("steer", "fill")
+    return make_optimizer(cfg.optimizer, cfg.model, idle)
 
 
 def _start(cfg: Config, params: Params) -> TrainState:

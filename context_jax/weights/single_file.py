@@ -18,6 +18,8 @@ from context_jax.weights.description import (
 )
 
 _KEY = "context_jax"  # Of the description, in the file's metadata.
+# Some files of format 1 hold these in place of "steer", and so have yet to be taught to steer.
+_REPLACED = "aggregate.", "find.describe.", "find.style_head."
 
 
 def holds_ours(path: Path) -> bool:
@@ -41,6 +43,8 @@ def load(path: Path, aggregation: str | type = "") -> Weights:
         raise DamagedError(f"The checkpoint {path} is damaged: its numbers have changed.")
     params: dict = {}  # Not by Flax's `unflatten_dict`, since Flax is slow to import.
     for name, array in tensors.items():
+        if name.startswith(_REPLACED):
+            continue
         *modules, leaf = (int(key) if key.isdigit() else key for key in name.split("."))
         module = functools.reduce(lambda outer, key: outer.setdefault(key, {}), modules, params)
         module[leaf] = array.astype(np.float32, copy=False)

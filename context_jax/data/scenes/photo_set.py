@@ -32,8 +32,8 @@ class PhotoSource(Source):
         self._size, self._split = size, split
         self._count = cfg.scenes if split == "train" else cfg.held_out
         self._steered = {"train": cfg.steered, "steered": 1.0}.get(split, 0.0)
-        self._library = Library(listed("fonts", cfg.fonts, fonts.SUFFIXES), _words(cfg.words))
-        self._grounds = Grounds(cfg.backgrounds, listed("backgrounds", cfg.backgrounds, _PICTURES))
+        self.library = Library(listed("fonts", cfg.fonts, fonts.SUFFIXES), _words(cfg.words))
+        self.grounds = Grounds(cfg.backgrounds, listed("backgrounds", cfg.backgrounds, _PICTURES))
 
     def __len__(self) -> int:
         return self._count
@@ -48,9 +48,9 @@ class PhotoSource(Source):
 
     def read(self, index: int) -> Triplet:
         pair = self._pair(index)
-        styles = two_styles(self._library, pair) if pair.chance(self._steered) else []
+        styles = two_styles(self.library, pair) if pair.chance(self._steered) else []
         dice = Dice(f"{self._split} {index}")
-        return Scene(self._size, self._library, self._grounds, dice).render(styles)
+        return Scene(self._size, self.library, self.grounds, dice).render(styles)
 
     def _pair(self, index: int) -> Dice:
         return Dice(f"{self._split} pair {index // 2}")

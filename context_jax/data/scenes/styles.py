@@ -51,11 +51,13 @@ def overlay(library: Library, dice: Dice) -> Style:
     return Style(True, setting, finish, dice.log_uniform(11, 52), True, tiling)
 
 
+def painted(library: Library, dice: Dice) -> Style:
+    """One font and paint, on signs that are part of the scene."""
+    return Style(setting=library.setting(dice), finish=painting.choose_finish(dice.color(), 20, dice))
+
+
 def two_styles(library: Library, dice: Dice) -> list[Style]:
-    first, second = (
-        Style(setting=library.setting(dice), finish=painting.choose_finish(dice.color(), 20, dice))
-        for _ in range(2)
-    )
+    first, second = painted(library, dice), painted(library, dice)
     finishes = [style.finish for style in (first, second) if style.finish]
     if dice.chance(0.7):  # An overlay, beside whatever text a scene has.
         first, second = overlay(library, dice), Style()

@@ -1,4 +1,4 @@
-"""From a query to its prediction: find the text at every scale, then fill the area it touches."""
+"""From a query to its prediction: find the text at every scale, choose, and fill what goes."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -10,12 +10,13 @@ from context_jax.config.options import PredictConfig
 from context_jax.imaging import modes
 from context_jax.imaging.images import Triplet
 from context_jax.inference.query import Erasure, Query
-from context_jax.inference.small import scales, steering
+from context_jax.inference.small import pointing, scales, steering
+from context_jax.inference.small.cells import Cells
 from context_jax.inference.small.filler import Filler
-from context_jax.inference.small.planes import Pixels, Text, above, grown, resized, without_islands
+from context_jax.inference.small.planes import Plane, Text, above, grown, resized, without_islands
 from context_jax.inference.small.programs import Programs
 from context_jax.inference.small.verdict import decide
-from context_jax.model.small.context import Context
+from context_jax.model.small.looks import Context
 from context_jax.parallel import sharding
 from context_jax.utils.threads import in_threads
 from context_jax.weights import Weights
@@ -32,39 +33,62 @@ class SmallEraser:
         self._last_read: tuple[Sequence[Triplet], Context | None] = (), None
 
     def __call__(self, queries: Iterable[Query]) -> Iterator[Erasure]:
-        steered = ((query, self._context(query.demonstrations)) for query in queries)
+        steered = ((query, self.context(query.demonstrations)) for query in queries)
         return in_threads(lambda pair: self._predict(*pair), steered, pixels=lambda x: x[0].pixels)
 
-    def _context(self, demonstrations: Sequence[Triplet]) -> Context | None:
-        """A predictor's own demonstrations are read once, however many queries share them."""
+    def context(self, demonstrations: Sequence[Triplet]) -> Context | None:
+        """None asks for all text. Demonstrations that queries share are read once."""
+        if not demonstrations:
+            return None
         read, context = self._last_read
         if demonstrations is not read:
-            context = steering.read(self._programs, demonstrations)
+            context = steering.context_of([self._read(shown) for shown in demonstrations])
             self._last_read = demonstrations, context
         return context
 
+    def pointed(self, image: Image.Image, area: Plane) -> Triplet:
+        text, cells = self._see(image, image.size, with_cells=True)
+        mask = pointing.label(self._programs, cells, text, area)
+        return Triplet(image, mask=Image.fromarray(mask))
+
+    def _read(self, shown: Triplet) -> tuple[Cells, steering.Shares]:
+        text, cells = self._see(shown.image, shown.image.size, with_cells=True)
+        labelled, unlabelled = steering.labels_of(shown)
+        shares = steering.shares_of(cells, text.strokes, labelled, unlabelled)
+        # With its label lost, it would seem to ask for all other text.
+        return cells, shares * (shares[:, 0].any() or not labelled.any())
+
     def _predict(self, query: Query, context: Context | None) -> Erasure:
-        rgb, outputs = modes.to_rgb(query.image), self.config.outputs
-        pixels = np.asarray(rgb)
-        strokes, area = self._find(query, pixels, context)
-        if self.options.double:
-            solved = Triplet(rgb, mask=Image.fromarray(strokes))
-            strokes, area = self._find(query, pixels, steering.read(self._programs, [solved]))
-        allowed = query.allowed(strokes, self.options.dilation)
-        mask = Image.fromarray(strokes & allowed) if "mask" in outputs else None
+        (strokes, area), chosen = self._find(query, context)
+        allowed = query.allowed(strokes, self.options.dilation) & chosen
+        mask = Image.fromarray(strokes & allowed) if "mask" in self.config.outputs else None
         if not self.filler:
             return Erasure(None, mask, None)
         wanted = area & allowed
         return Erasure(self.filler.erased(query.image, area, wanted), mask, Image.fromarray(wanted))
 
-    def _find(self, query: Query, pixels: Pixels, context: Context | None) -> Text:
+    def _find(self, query: Query, context: Context | None) -> tuple[Text, Plane | np.uint8]:
+        """All the text, and where it is to go."""
         canvas, size = query.tiling.canvas, query.image.size
-        seen = pixels if canvas == size else resized(pixels, canvas)
-        text = decide(scales.look(self._programs, seen, context), self.options.threshold)
+        text, cells = self._see(query.image, canvas, with_cells=context is not None)
+        whole = text if canvas == size else Text._make(above(x, 127) for x in text.resized(size))
+        if context is None:
+            return whole, np.uint8(255)
+        goes = steering.votes(self._programs, context, cells, text) > 0
+        if self.options.double and goes.any():
+            own = text.strokes & steering.where(goes, text.strokes)
+            again = steering.context_of([(cells, steering.shares_of(cells, text.strokes, own, ~own))])
+            goes = steering.votes(self._programs, again, cells, text) > 0
+        return whole, steering.where(goes, whole.area)
+
+    def _see(
+        self, image: Image.Image, canvas: tuple[int, int], with_cells: bool
+    ) -> tuple[Text, Cells]:
+        pixels = np.asarray(modes.to_rgb(image))
+        seen = pixels if canvas == image.size else resized(pixels, canvas)
+        levels, cells = scales.look(self._programs, seen, with_cells)
+        text = decide(levels, self.options.threshold)
         margin = max(self.options.dilation - 1, 0)  # The area has one pixel of margin already.
         # Text may fill a small picture, and some of its ground has to be left to fill from.
         areas = without_islands(grown(text.area, margin)), text.area
-        text = text._replace(area=next((x for x in areas if not x.all()), text.strokes))
-        if canvas == size:
-            return text
-        return Text._make(above(x, 127) for x in text.resized(size))
+        return text._replace(area=next((x for x in areas if not x.all()), text.strokes)), cells

@@ -1,11 +1,8 @@
-"""The small network on the devices: squares in, squares out, in batches of one shape."""
+"""The small network on the devices: crops in, crops out, in batches of a few shapes."""
 
 import functools
-import itertools
-import operator
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,51 +12,88 @@ from jaxtyping import Array, Float, UInt8
 
 from context_jax.config import ModelConfig
 from context_jax.inference.small import atlas
+from context_jax.inference.small.batching import Batcher
+from context_jax.inference.small.cells import Cells
 from context_jax.inference.small.planes import Pixels, Plane
+from context_jax.inference.small.windows import Slices
 from context_jax.model import Params
-from context_jax.model.small.context import Context, context_of
+from context_jax.model.small.looks import CELL, Context, looks_of
 from context_jax.model.small.resnet import Backbone
-from context_jax.parallel import compilation, sharding
+from context_jax.parallel import compilation
 from context_jax.utils.errors import InputError
-from context_jax.utils.threads import batches
 from context_jax.weights import Weights, backbone
 
 Chances = UInt8[np.ndarray, "h w c"]  # Out of 255.
+
+_LEAST_INK = 0.02
+_ASKED = 512  # Cells at a time.
+
+
+class Seen(NamedTuple):
+    chances: Chances
+    cells: Cells = Cells.joined([])
 
 
 class Programs:
     """Any thread may call these."""
 
     def __init__(self, weights: Weights, mesh: Mesh, side: int, batch_size: int) -> None:
-        self.side = side
-        self._weights, self._mesh, self._batch_size = weights, mesh, batch_size
+        self.side, self._weights, self._batcher = side, weights, Batcher(mesh, batch_size)
         # NaN would pass for "no text".
         if not all(np.isfinite(np.asarray(x)).all() for x in jax.tree.leaves(weights.params)):
             raise InputError("The model's output is not a number: its weights are damaged.")
         layers = backbone.load(weights.config.small.backbone)
-        self._layers = jax.device_put(layers, NamedSharding(mesh, jax.P()))
-        self._lock = threading.Lock()  # Or else each thread would compile for itself.
+        layers = jax.device_put(layers, NamedSharding(mesh, jax.P()))
+        self._scout, self._steer, self._fill = (
+            functools.partial(x, *weights) for x in (scout, steer, fill)
+        )
+        self._find, self._describe = (
+            functools.partial(x, *weights, layers) for x in (find, describe)
+        )
 
-    def scout(self, crops: Sequence[Pixels]) -> list[Chances]:
+    def scout(self, crops: Sequence[Pixels]) -> list[Seen]:
         """The chance that `find` would see text at each pixel."""
         if not self._weights.config.small.scout_widths:
-            return [np.full_like(crop[..., :1], 255) for crop in crops]
-        return self._packed(functools.partial(scout, *self._weights), crops)
+            return [Seen(np.full_like(crop[..., :1], 255)) for crop in crops]
+        return [Seen(sheet[within]) for sheet, within in self._packed(self._scout, crops)]
 
-    def find(self, crops: Sequence[Pixels], context: Context | None) -> list[Chances]:
-        """Of a stroke, and of the area of text."""
-        return self._packed(functools.partial(find, *self._weights, self._layers, context), crops)
+    def find(self, crops: Sequence[Pixels]) -> list[Seen]:
+        """The chances of a stroke, and of the area of text."""
+        return [Seen(sheet[within]) for sheet, within in self._packed(self._find, crops)]
 
-    def fill(self, squares: Iterable[tuple[Pixels, Plane]]) -> Iterator[Pixels]:
-        """Each is a picture and its hole. Each new size costs a compilation."""
-        return self._each(functools.partial(fill, *self._weights), squares)
+    def describe(self, crops: Sequence[Pixels]) -> list[Seen]:
+        """As `find`, with the cells too."""
+        steering = self._weights.params.get("steer")
+        if not (steering and np.any(steering["guess_head"]["kernel"])):
+            raise InputError(
+                "This model has not been taught to follow a demonstration. "
+                "`python -m context_jax.training.steering` does that."
+            )
 
-    def read(self, squares: Iterable[tuple[Pixels, Plane]]) -> Iterator[Context]:
-        """Each is a part of a demonstration, and its labelled text."""
-        return self._each(functools.partial(read, *self._weights, self._layers), squares)
+        def cut(answer: tuple[np.ndarray, ...], within: Slices) -> Seen:
+            chances, ink, styles = answer
+            has_ink = ink > _LEAST_INK
+            centres = (np.argwhere(has_ink) + 0.5) * CELL
+            cells = Cells(centres, np.full(len(centres), CELL), ink[has_ink], styles[has_ink])
+            return Seen(chances[within], cells.within(within).moved(*(-x.start for x in within)))
 
-    def _packed(self, program: Callable[..., Array], crops: Sequence[Pixels]) -> list[Chances]:
-        """No crop may be over `side` pixels on a side."""
+        return [cut(*x) for x in self._packed(self._describe, crops)]
+
+    def steer(self, styles: Float[np.ndarray, "n d"], context: Context) -> Float[np.ndarray, " n"]:
+        """The logit that the text of each cell goes."""
+        parts = np.pad(styles, [(0, -len(styles) % _ASKED), (0, 0)])
+        parts = parts.reshape(-1, _ASKED, styles.shape[1])
+        logits = self._batcher.map(self._steer, ((x, *map(np.asarray, context)) for x in parts))
+        return np.concatenate(logits)[: len(styles)]
+
+    def fill(self, squares: Iterable[tuple[Pixels, Plane]]) -> list[Pixels]:
+        """Each is a picture and its hole."""
+        return self._batcher.map(self._fill, squares)
+
+    def _packed(
+        self, program: Callable[..., Any], crops: Sequence[Pixels]
+    ) -> list[tuple[Any, Slices]]:
+        """For each crop, of at most `side` pixels, the answer for its sheet and its place on it."""
 
         def draw(places: list[atlas.Place]) -> tuple[Pixels]:
             sheet = np.full((self.side, self.side, 3), 128, np.uint8)
@@ -68,23 +102,9 @@ class Programs:
             return (sheet,)
 
         sheets = atlas.pack([crop.shape for crop in crops], self.side)
-        answers = zip(sheets, self._each(program, map(draw, sheets)), strict=True)
-        found = {crop: answer[within] for places, answer in answers for crop, within in places}
+        answers = zip(sheets, self._batcher.map(program, map(draw, sheets)), strict=True)
+        found = {crop: (answer, within) for places, answer in answers for crop, within in places}
         return [found[crop] for crop in range(len(crops))]
-
-    def _each(self, program: Callable[..., Any], inputs: Iterable[tuple]) -> Iterator[Any]:
-        """The devices work on each batch while this thread takes in the one before."""
-
-        def start(batch: list[tuple]) -> tuple[int, Any]:
-            padded = batch + batch[-1:] * (self._batch_size - len(batch))
-            arrays = [np.stack(x) for x in zip(*padded, strict=True)]
-            with self._lock, jax.set_mesh(self._mesh):
-                return len(batch), program(*sharding.global_batch(arrays, self._mesh))
-
-        started = map(start, batches(inputs, self._batch_size))
-        for (count, running), _ in itertools.pairwise(itertools.chain(started, [(0, None)])):
-            answers = jax.device_get(running)
-            yield from (jax.tree.map(operator.itemgetter(i), answers) for i in range(count))
 
 
 @compilation.traced_once
@@ -98,14 +118,31 @@ def scout(
 
 @compilation.traced_once
 def find(
+    cfg: ModelConfig, params: Params, layers: Backbone, images: UInt8[Array, "b h w 3"]
+) -> UInt8[Array, "b h w 2"]:
+    return _to_bytes(255 * jax.nn.sigmoid(_bind(cfg, params).find(images, layers).logits))
+
+
+@compilation.traced_once
+def describe(
+    cfg: ModelConfig, params: Params, layers: Backbone, images: UInt8[Array, "b h w 3"]
+) -> tuple[UInt8[Array, "b h w 2"], Float[Array, "b y x"], Float[Array, "b y x d"]]:
+    """The chances, and each cell's ink and style."""
+    model = _bind(cfg, params)
+    found = model.find(images, layers)
+    features, ink = looks_of(images, found.logits, found.backbone)
+    return _to_bytes(255 * jax.nn.sigmoid(found.logits)), ink, model.steer.describe(features)
+
+
+@compilation.traced_once
+def steer(
     cfg: ModelConfig,
     params: Params,
-    layers: Backbone,
-    context: Context | None,
-    images: UInt8[Array, "b h w 3"],
-) -> UInt8[Array, "b h w 2"]:
-    model = _bind(cfg, params)
-    return _to_bytes(255 * model.select(model.find(images, layers), context))
+    styles: Float[Array, "b q d"],
+    keys: Float[Array, "b n d"],
+    shares: Float[Array, "b n 2"],
+) -> Float[Array, "b q"]:
+    return _bind(cfg, params).steer(styles, Context(keys, shares))
 
 
 @compilation.traced_once
@@ -113,18 +150,6 @@ def fill(
     cfg: ModelConfig, params: Params, images: UInt8[Array, "b h w 3"], holes: UInt8[Array, "b h w"]
 ) -> UInt8[Array, "b h w 3"]:
     return _to_bytes(_bind(cfg, params).fill(images, holes[..., None] > 0))
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def read(
-    cfg: ModelConfig,
-    params: Params,
-    layers: Backbone,
-    images: UInt8[Array, "b h w 3"],
-    labelled: UInt8[Array, "b h w"],
-) -> Context:
-    found = _bind(cfg, params).find(images, layers)
-    return context_of(found.logits, found.styles, 1.0 * (labelled[..., None] > 0))
 
 
 def _bind(cfg: ModelConfig, params: Params) -> Any:

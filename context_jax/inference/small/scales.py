@@ -1,6 +1,5 @@
 """Looks for text at every scale. The network knows letters of about 5 to 50 pixels."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -8,10 +7,10 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
+from context_jax.inference.small.cells import Cells
 from context_jax.inference.small.planes import Pixels, Plane, Text, above, grown, resized
-from context_jax.inference.small.programs import Chances, Programs
+from context_jax.inference.small.programs import Programs, Seen
 from context_jax.inference.small.windows import Window, boxes, crops
-from context_jax.model.small.context import Context
 
 _SURVEY_PIXELS = 1_000_000  # A larger picture is first searched at this size, or at half its own.
 _LEAST_SIDE = 40  # Down to this, so that letters of half the picture are seen at two scales.
@@ -25,31 +24,34 @@ _HINT, _SHARP = 20, 230  # Chances, of the area and of a stroke.
 _Cut = Callable[[Plane, int, int], list[Window]]
 
 
-def look(programs: Programs, pixels: Pixels, context: Context | None) -> list[Text]:
+def look(programs: Programs, pixels: Pixels, with_cells: bool) -> tuple[list[Text], Cells]:
     """From fine to coarse, in steps of two. The first is at the picture's size, and none is larger.
 
     Each scale costs three times as much as all the coarser ones. So the finest are looked at only
     where the others leave a doubt.
     """
 
-    def find(pictures: Sequence[Pixels], wanted: Sequence[Plane], cut: _Cut) -> list[Text]:
-        program = functools.partial(programs.find, context=context)
-        levels = _look_where(program, 2, pictures, wanted, cut, programs.side, _MARGIN)
-        return list(map(Text._make, levels))
-
     size, count = pixels.shape[1::-1], math.prod(pixels.shape[:2])
+    program, cells = programs.describe if with_cells else programs.find, []
+
+    def find(pictures: Sequence[Pixels], wanted: Sequence[Plane], cut: _Cut) -> list[Text]:
+        levels = _look_where(program, 2, pictures, wanted, cut, programs.side, _MARGIN)
+        cells.extend(own.zoomed(*np.divide(size[::-1], x.shape[1:])) for x, own in levels)
+        return [Text._make(x) for x, _ in levels]
+
     zoom = min(max(math.sqrt(_SURVEY_PIXELS / count), 0.5), 1)
     survey = pyramid(_zoomed(pixels, zoom))
     everywhere = [np.ones(x.shape[:2], np.uint8) for x in survey]
     hints = _look_where(programs.scout, 1, survey, everywhere, boxes, programs.side, _SCOUT_MARGIN)
-    levels = find(survey, [above(cv2.blur(x[0], (_SPREAD,) * 2), _SCOUTED) for x in hints], crops)
+    wanted = [above(cv2.blur(x[0], (_SPREAD,) * 2), _SCOUTED) for x, _ in hints]
+    levels = find(survey, wanted, crops)
 
     while (zoom := 2 * zoom) <= 1 or (zoom <= _MOST_ZOOM and zoom**2 * count <= _MOST_ENLARGED):
         closer, unsure = _zoomed(pixels, zoom), _unsure(*levels[:2])
         # Doubts are slivers of words, and what lies between them gains from the closer look too.
         (found,) = find([closer], [resized(unsure, closer.shape[1::-1])], boxes)
         levels.insert(0, found.resized(size))
-    return levels
+    return levels, Cells.joined(cells)
 
 
 def pyramid(pixels: Pixels) -> list[Pixels]:
@@ -71,14 +73,14 @@ def _zoomed(pixels: Pixels, zoom: float) -> Pixels:
 
 
 def _look_where(
-    program: Callable[[list[Pixels]], list[Chances]],
+    program: Callable[[list[Pixels]], list[Seen]],
     channels: int,
     pictures: Sequence[Pixels],
     wanted: Sequence[Plane],
     cut: _Cut,
     side: int,
     margin: int,
-) -> list[UInt8[np.ndarray, "channels h w"]]:
+) -> list[tuple[UInt8[np.ndarray, "channels h w"], Cells]]:
     """The answers are 0 away from what is wanted."""
     # A border keeps text at a picture's edge apart from whatever is packed next to it.
     pictures, wanted = (
@@ -88,6 +90,12 @@ def _look_where(
     windows = [(i, x) for i, plane in enumerate(wanted) for x in cut(plane, side, margin)]
     answers = program([pictures[i][window.seen] for i, window in windows])
     levels = [np.zeros((channels, *plane.shape), np.uint8) for plane in wanted]
+    cells: list[list[Cells]] = [[] for _ in wanted]
     for (i, window), answer in zip(windows, answers, strict=True):
-        np.moveaxis(levels[i], 0, -1)[window.owned] = window.own(answer)
-    return [level[:, _BORDER:-_BORDER, _BORDER:-_BORDER] for level in levels]
+        np.moveaxis(levels[i], 0, -1)[window.owned] = window.own(answer.chances)
+        if len(answer.cells.ink):
+            cells[i].append(answer.cells.moved(*(x.start for x in window.seen)).within(window.owned))
+    return [
+        (level[:, _BORDER:-_BORDER, _BORDER:-_BORDER], Cells.joined(x).moved(-_BORDER, -_BORDER))
+        for level, x in zip(levels, cells, strict=True)
+    ]

@@ -1,45 +1,71 @@
-"""Reads demonstrations of any size and number into one context of a fixed shape."""
+"""Reads demonstrations into a context, and says by it which of a picture's text goes."""
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
+from jaxtyping import Float
 
 from context_jax.imaging import images
-from context_jax.imaging.images import BACKGROUND, Triplet
-from context_jax.inference.small.planes import Plane, above, resized
+from context_jax.imaging.images import BACKGROUND, TEXT, Triplet
+from context_jax.inference.small.cells import Cells, on_grid
+from context_jax.inference.small.planes import Plane, Text, above, grown, resized
 from context_jax.inference.small.programs import Programs
-from context_jax.inference.small.scales import pyramid
-from context_jax.inference.small.windows import cover
-from context_jax.model.small.context import Context
+from context_jax.model.small.looks import Context
 
-_CELLS = 1024
+Shares = Float[np.ndarray, "n 2"]  # As in `Context`.
 
-
-def read(programs: Programs, demonstrations: Sequence[Triplet]) -> Context | None:
-    """None if they leave no text unlabelled, and so ask for all of it."""
-    parts: list[Context] = []
-    for shown in demonstrations:
-        labelled = _labelled(shown)
-        for pixels in pyramid(np.asarray(shown.image)):
-            labelled = above(resized(labelled, pixels.shape[1::-1]), 0)
-            windows = cover(np.ones_like(labelled), programs.side, margin=0)
-            parts += programs.read([(x.cut(pixels), x.cut(labelled)) for x in windows])
-    if not any(part.shares[:, 1].any() for part in parts):
-        return None
-    styles, shares = (np.concatenate(x) for x in zip(*parts, strict=True))
-    with_text = np.flatnonzero(shares.any(axis=1))
-    # Evenly spread, and weighted so that the votes add up to what they would have.
-    chosen = with_text[np.arange(_CELLS) * len(with_text) // _CELLS]
-    shares = shares * (len(with_text) / _CELLS)
-    return Context._make(x[None, chosen] for x in (styles, shares))
+_KEYS = 512  # For each label.
+_MARGIN = 4  # A label a little thinner than the strokes does not mean that their edges stay.
+_SUREST = 4  # A logit. No one cell may outvote its word.
+_NEAR = 4  # Points of the grid.
 
 
-def _labelled(shown: Triplet) -> Plane:
-    """Pixels that a mask leaves open count as labelled: nothing says that they are to stay."""
+def labels_of(shown: Triplet) -> tuple[Plane, Plane]:
+    """Where text is labelled, and where it is not. Pixels that a mask leaves open are neither."""
     image, erased, mask = images.resize(shown, shown.image.size)
-    is_text = (
-        np.asarray(mask) != BACKGROUND
-        if mask
-        else images.differs(*map(np.asarray, (image, erased)))
-    )
-    return is_text * np.uint8(255)
+    if mask:
+        is_text, is_ground = np.asarray(mask) == TEXT, np.asarray(mask) == BACKGROUND
+    else:
+        is_ground = ~(is_text := images.differs(*map(np.asarray, (image, erased))))
+    return is_text * np.uint8(255), is_ground * np.uint8(255)
+
+
+def shares_of(cells: Cells, strokes: Plane, labelled: Plane, unlabelled: Plane) -> Shares:
+    """A label may be a box, or on text that `strokes` lacks. A cell with both labels has neither."""
+    goes, stays = cells.ink_in(labelled), cells.ink_in(strokes & ~grown(~unlabelled, _MARGIN))
+    return np.column_stack([goes * (goes > 4 * stays), stays * (stays > 4 * goes)])
+
+
+def context_of(parts: Sequence[tuple[Cells, Shares]]) -> Context:
+    """Of one shape, whatever the number of cells. Each demonstration weighs the same."""
+    styles = Cells.joined([cells for cells, _ in parts]).styles
+    weights = np.concatenate([x / (x.sum(axis=0) + 1e-9) for _, x in parts]).cumsum(axis=0)
+    if not len(weights):
+        return Context(styles, weights)
+    chosen = [np.searchsorted(x, (np.arange(_KEYS) + 0.5) / _KEYS * x[-1]) for x in weights.T]
+    shares = np.diag(weights[-1] > 0).repeat(_KEYS, axis=0).astype(np.float32)
+    return Context(styles[np.concatenate(chosen)], shares)
+
+
+def votes(
+    programs: Programs, context: Context, cells: Cells, text: Text
+) -> Float[np.ndarray, "rows cols"]:
+    """On the cells' grid, the logit that the text there goes."""
+    area, weights = above(on_grid(text.area), 0), cells.ink_in(text.strokes)
+    cells, weights = cells.where(weights > 0), weights[weights > 0]
+    if not (len(weights) and np.any(context.shares)):
+        return np.full(area.shape, -_SUREST, np.float32)
+    logits = programs.steer(cells.styles, context).clip(-_SUREST, _SUREST)
+    sums = [cells.spread(x, area.shape) for x in (weights * logits, weights)]
+    # A patch may be several words that touch, so what is near counts as much as all of it.
+    near, weight_near = (cv2.GaussianBlur(x, (0, 0), _NEAR) for x in sums)
+    patches = np.asarray(cv2.connectedComponents(grown(area, 1))[1], np.int32)
+    whole, weight = (np.bincount(patches.ravel(), x.ravel()) for x in sums)
+    means = (whole / (weight + 1e-3)).astype(np.float32)
+    return np.where(patches > 0, (near / (weight_near + 1e-3) + means[patches]) / 2, -_SUREST)
+
+
+def where(is_chosen: np.ndarray, like: Plane) -> Plane:
+    """From the cells' grid to the size of `like`."""
+    return above(resized(is_chosen * np.uint8(255), like.shape[::-1]), 127)

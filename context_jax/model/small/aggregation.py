@@ -1,32 +1,57 @@
 """How the demonstration steers: the query's text takes the labels of text that looks like it."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from context_jax.config import ModelConfig
 from context_jax.kernels.common import product
-from context_jax.model.small.context import Context
-from context_jax.model.small.finder import Found
-from context_jax.model.small.resample import enlarge
+from context_jax.model.small import looks, resnet
+from context_jax.model.small.looks import Context
+from context_jax.model.small.unet import Conv, unit_rms
+
+_SHARPNESS = 12  # Of the attention, by which a cosine is multiplied.
+_TINY = 1e-12
 
 
 class Aggregation(nnx.Module):
-    """Attention from the query's cells to the demonstration's text, with its labels as values.
+    """Attention from the query's cells to the demonstration's, with its labels as values.
 
-    One more key stands for text that is like none of it, and its value is to erase. So a
-    demonstration that labels all its text asks for all text, whatever the weights are.
+    Text may be like none of those. So the demonstration as a whole gives two more keys, its
+    guesses at what else goes and what else stays.
     """
 
-    def __init__(self) -> None:
-        # Tenths of their values, since Adam moves a parameter by about its rate in a step.
-        self.scale = nnx.Param(jnp.full(1, 1.5, jnp.float32))
-        self.bias = nnx.Param(jnp.full(1, 0.3, jnp.float32))
+    def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
+        dense = functools.partial(Conv, side=1, dtype="float32", rngs=rngs)
+        features = looks.MEASURES + sum(resnet.WIDTHS) * bool(cfg.small.backbone)
+        style, hidden = cfg.small.style_width, 4 * cfg.small.style_width
+        self.embed, self.mix = dense(features, hidden), dense(hidden, hidden, gain=2**0.5)
+        self.style_head = dense(hidden, style)
+        self.summarize = dense(2 * (style + 1), hidden, gain=4)
+        self.guess_head = dense(hidden, 2 * (style + 1), gain=0)
 
-    def __call__(self, found: Found, context: Context) -> Float[Array, "b h w 1"]:
-        """The chance that text at each pixel is to be erased. One context may serve a batch."""
-        styles, shares = (jnp.broadcast_to(x, (len(found.styles), *x.shape[1:])) for x in context)
-        likeness = product("byxd,bnd->byxn", found.styles, styles)
-        weights = jnp.exp(10 * (self.scale[...] * (likeness - 1) + self.bias[...]))
-        votes = product("byxn,bnc->byxc", weights, shares)
-        keep = votes[..., 1:] / (1 + votes.sum(axis=-1, keepdims=True))
-        return 1 - enlarge(keep, found.logits.shape[1] // keep.shape[1])
+    def describe(self, features: Float[Array, "*cells f"]) -> Float[Array, "*cells d"]:
+        """Styles, of unit length."""
+        hidden = self.embed(features)
+        styles = self.style_head(jax.nn.gelu(hidden + self.mix(jax.nn.gelu(unit_rms(hidden)))))
+        return unit_rms(styles) / styles.shape[-1] ** 0.5
+
+    def __call__(self, styles: Float[Array, "b q d"], context: Context) -> Float[Array, "b q"]:
+        """The logit that each cell's text is to go."""
+        # Each label weighs the same, however much text has it.
+        weights = context.shares / (context.shares.sum(axis=1, keepdims=True) + _TINY)
+        likeness = jnp.exp(_SHARPNESS * (product("bqd,bnd->bqn", styles, context.styles) - 1))
+        votes = product("bqn,bnc->bqc", likeness, weights)
+
+        # The mean of one style is long, and that of many is short.
+        means = product("bnc,bnd->bcd", weights, context.styles)
+        summary = jnp.concatenate([means, (means**2).sum(axis=-1, keepdims=True)], axis=-1)
+        guesses = self.guess_head(jax.nn.gelu(self.summarize(jax.lax.collapse(summary, 1))))
+        keys, biases = jnp.split(guesses.reshape(summary.shape), [-1], axis=-1)
+        guessed = product("bqd,bcd->bqc", styles, keys) + biases.mT - _SHARPNESS / 2
+
+        goes, stays = jnp.unstack(jnp.logaddexp(jnp.log(votes + _TINY), guessed), axis=-1)
+        return goes - stays

@@ -1,0 +1,1 @@
+"""Teaches the small network to follow a demonstration, once its finder is trained."""

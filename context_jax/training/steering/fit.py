@@ -1,0 +1,69 @@
+"""Trains the aggregation on episodes."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Float
+
+from context_jax.config import ModelConfig, OptimizerConfig
+from context_jax.model import Params
+from context_jax.model.small.aggregation import Aggregation
+from context_jax.model.small.looks import MEASURES, Context
+from context_jax.training.optimizer import make_optimizer
+from context_jax.training.steering import episodes
+from context_jax.training.steering.episodes import Episodes
+from context_jax.training.steering.samples import Samples
+from context_jax.utils import progress
+
+_BATCH, _RATE = 32, 3e-3
+_OPTIMIZER = OptimizerConfig(kind="muon", beta2=0.98, weight_decay=0.3, clip_norm=1.0)
+_DROPPED = 0.2  # Of the backbone's features, by which the samples could be learnt by heart.
+
+
+def fit(
+    model: Aggregation, samples: Samples, steps: int, seed: int = 0, self_prompt: float = 0.0
+) -> Params:
+    """The parameters that `model` then has."""
+    graph, state = nnx.split(model)
+    params, optimizer = nnx.to_pure_dict(state), make_optimizer(_OPTIMIZER, ModelConfig())
+    schedule = optax.linear_onecycle_schedule(steps, _RATE, pct_start=0.05, pct_final=0.98)
+
+    def loss(params: Params, batch: Episodes, key: Array) -> Float[Array, ""]:
+        def thinned(features: Float[Array, "b n f"]) -> Float[Array, "b n f"]:
+            is_kept = jax.random.uniform(key, (_BATCH, 1, features.shape[-1])) > _DROPPED
+            factors = (is_kept / (1 - _DROPPED)).at[..., :MEASURES].set(1)
+            return features * factors
+
+        batch = batch._replace(shown=thinned(batch.shown), asked=thinned(batch.asked))
+        logits = answers(nnx.merge(graph, params), batch)
+        return optax.sigmoid_binary_cross_entropy(logits, batch.goes).mean(where=batch.is_scored)
+
+    @jax.jit(donate_argnums=(0, 1))
+    def advance(
+        params: Params, moments: optax.OptState, batch: Episodes, step: int
+    ) -> tuple[Params, optax.OptState]:
+        gradients = jax.grad(loss)(params, batch, jax.random.fold_in(jax.random.key(seed), step))
+        updates, moments = optimizer.update(gradients, moments, params)
+        return optax.tree.add_scale(params, -schedule(step), updates), moments
+
+    rng, moments = np.random.default_rng(seed), optimizer.init(params)
+    for step in progress.bar("Steering", steps, range(steps), unit="step"):
+        batch = episodes.draw(samples, _BATCH, rng)
+        if self_prompt:
+            batch = episodes.self_prompted(batch, rng.random(_BATCH) < self_prompt)
+        params, moments = advance(params, moments, batch, step)
+    nnx.update(model, params)
+    return params
+
+
+def answers(model: Aggregation, batch: Episodes) -> Float[Array, "b q"]:
+    shown, asked = (model.describe(jnp.asarray(x, jnp.float32)) for x in (batch.shown, batch.asked))
+    return model(asked, Context(shown, batch.shares))
+
+
+def accuracy(model: Aggregation, batch: Episodes) -> float:
+    """The percentage of cells that get the right label."""
+    is_right = (np.asarray(nnx.jit(answers)(model, batch)) > 0) == batch.goes
+    return 100 * float(is_right.mean(where=batch.is_scored))
