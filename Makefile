@@ -15,7 +15,9 @@ small: .venv/installed
 		--config.data.synthetic.backgrounds="$(BACKGROUNDS)" \
 		--config.data.synthetic.fonts=runs/material/fonts \
 		--config.data.synthetic.words=runs/material/words.txt
-	$(BIN)/python -m context_jax.convert runs/small --output=runs/small.safetensors
+	$(BIN)/python -m context_jax.training.steering runs/small --output=runs/small.safetensors \
+		--backgrounds="$(BACKGROUNDS)" --fonts=runs/material/fonts --words=runs/material/words.txt \
+		--keep-samples=runs/samples.npz
 
 # The tests never go online, so the shipped model's backbone is fetched first. Without it, they skip.
 test: TIER := not slow and not cards

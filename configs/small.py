@@ -11,7 +11,7 @@ def get_config() -> ConfigDict:
     config.model.update(network="small", size=192, patch=32, pixel_scale=1.0, dtype="float32")
 
     config.data.train = ("synthetic_photos",)
-    config.data.synthetic.update(scenes=100_000_000, held_out=128, steered=0.1)
+    config.data.synthetic.update(scenes=100_000_000, held_out=128)
     config.data.update(self_prompt=0.0, hide_query=1.0)
     config.data.augment.update(max_zoom=1.0, jitter=0.0)  # Each scene is new, and varied already.
 

@@ -33,8 +33,10 @@ def main() -> None:
         raise InputError(f"Write {output.name} on this machine, and then copy it to the bucket.")
 
     given = {name for name, value in vars(args).items() if value != parser.get_default(name)}
-    if is_program and given & {"native", "double", "tile", "attention"}:
-        parser.error(f"a {_PROGRAM} file takes none of --native, --double, --tile and --attention")
+    if is_program and given & {"native", "double", "marks", "tile", "attention"}:
+        parser.error(
+            f"a {_PROGRAM} file takes none of --native, --double, --marks, --tile and --attention"
+        )
     if not is_program and given - {"source", "output", "native", "aggregation"}:
         parser.error(f"only a {_PROGRAM} file takes flags other than --native and --aggregation")
 

@@ -20,7 +20,7 @@ def get_config() -> ConfigDict:
     )
 
     config.data.train = ("synthetic_photos",)
-    config.data.synthetic.update(scenes=100_000_000, held_out=128, steered=0.2)
+    config.data.synthetic.update(scenes=100_000_000, held_out=128)
     config.data.update(self_prompt=0.0, hide_query=1.0, echoes=8, workers=14)
     config.data.augment.update(max_zoom=1.0, jitter=0.0)  # Each scene is new, and varied already.
 

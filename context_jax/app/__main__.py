@@ -9,23 +9,20 @@ import tempfile
 import threading
 
 from context_jax.config import flags
-from context_jax.imaging import marks
 from context_jax.utils.errors import InputError, run_command
 
 _PORTS = range(7860, 7960)
-_MARKS = [f"{color}_{mark}" for color in marks.COLORS for mark in marks.MARKS]
+
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m context_jax.app", description=__doc__)
     parser.add_argument("--port", type=int, help="default: the first that is free, from 7860")
-    parser.add_argument(
-        "--marks", choices=_MARKS, help="offer this mark, to a model that has learnt to follow it"
-    )
     flags.add_load_flags(parser)
     args = parser.parse_args()
     args.shots = args.shots or 1  # The rest of --demo is there to choose from.
     options = flags.load_options(args)
+    mark = options.pop("marks")  # Those of the page are brushed, and not in the picture.
     listener = _listen(args.port)
 
     import uvicorn
@@ -37,8 +34,8 @@ def main() -> None:
     from context_jax.parallel import compilation
 
     compilation.use_cache()
-    own = args.demo and open_folder(args.demo, options["demo_labels"])
-    finder = Finder(Predictor.load(args.checkpoint, **options), own, args.marks)
+    own = open_folder(args.demo, options["demo_labels"]) if args.demo and args.demo.is_dir() else None
+    finder = Finder(Predictor.load(args.checkpoint, **options), own, mark)
     finder.warm_up()
     app = server.build(finder, options["demo_labels"])
     serve = uvicorn.Server(uvicorn.Config(app, log_level="warning", proxy_headers=False)).run

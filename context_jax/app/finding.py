@@ -6,10 +6,12 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw
 
+from context_jax.app.pieces import Box
 from context_jax.config.options import MOST_SHOTS
 from context_jax.data.source import Source
 from context_jax.imaging import images, marks
 from context_jax.imaging.images import Triplet
+from context_jax.imaging.photo import Photo
 from context_jax.inference import channels
 from context_jax.inference.demonstrations import built_in, of_task
 from context_jax.inference.predictor import Predictor
@@ -25,21 +27,22 @@ class Finder:
         """`own` is the --demo folder, and `mark` is as --marks names it."""
         self.predictor, self.mark = predictor, mark
         model, size = predictor.config, predictor.size
-        # The small network has learnt neither colours nor marks. Their rendered words are light,
-        # and a flat field takes only what is dark for ink.
-        has_tasks = model.network != "small" and not model.flat_field
-        if mark and not has_tasks:
-            raise InputError("This model cannot follow marks. Leave out --marks.")
+        self.can_point = model.network == "small"
+        if mark:
+            built_in(model, size, marks=mark)  # Refuses a model that cannot follow them.
+        self._last_pointed: tuple[object, Sequence[Triplet]] = None, ()
 
         # The first is the default.
         self.choices: dict[str, Sequence[Triplet]] = {}
-        if own:
-            self.choices["The --demo folder"] = predictor.demonstrations
-        self.choices["All text"] = built_in(model, size) if own else predictor.demonstrations
+        has_own = bool(own) or (self.can_point and bool(predictor.demonstrations))
+        if has_own:
+            self.choices[f"The --demo {'folder' if own else 'picture'}"] = predictor.demonstrations
+        self.choices["All text"] = built_in(model, size) if has_own else predictor.demonstrations
         for index in range(len(own or ()))[:MOST_SHOTS]:
             if own and self.has_labels(example := own[index]):
                 self.choices[f"Like {own.example_name(index)}"] = [example]
-        for color in marks.COLORS if has_tasks else ():
+        # These words are light, and a flat field takes only what is dark for ink.
+        for color in () if self.can_point or model.flat_field else marks.COLORS:
             self.choices[f"Only {color} words"] = [of_task(model, size, color)]
 
     @property
@@ -63,6 +66,12 @@ class Finder:
         self.predictor(blank, mask=[(8, 24, 40, 40)])
         if self.predictor.config.network == "small":
             self.find(blank, next(iter(self.choices.values())))
+
+    def pointed(self, photo: Photo, boxes: Sequence[Box]) -> Sequence[Triplet]:
+        """The page sends the same with each further picture, and it is read once."""
+        if (asked := (photo.content, boxes)) != self._last_pointed[0]:
+            self._last_pointed = asked, [self.predictor.pointed(photo.upright, boxes)]
+        return self._last_pointed[1]
 
     def fill(self, image: Image.Image, area: Plane) -> Image.Image:
         erased = next(self.predictor.run([self.predictor.query(image, mask=area)])).erased
@@ -102,8 +111,10 @@ class Finder:
             ink = marks.outline(image.size, words, mark, width=line)
             enclosed = np.asarray(marks.outline(image.size, words, mark, filled=True, width=line))
         assert ink
-        shown = of_task(predictor.config, predictor.size, color, mark)
-        found = self.find(marks.paint(channels.shown(image), ink, color), [shown], enclosed)
+        shown = built_in(predictor.config, predictor.size, marks=self.mark)
+        # The small network needs no ink: what the mark encloses is a region to it.
+        painted = marks.paint(channels.shown(image), ink, color) if shown else image
+        found = self.find(painted, shown, enclosed)
         if not (found.area and found.area.getbbox()):
             raise InputError("The model finds no text at that mark. Use Erase instead.")
         return np.asarray(found.area)

@@ -11,13 +11,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.middleware import Middleware
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import JSONResponse, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, Json
 
 from context_jax.app import guard, uploads
 from context_jax.app.editing import Editor, Layer, Output, Stroke
 from context_jax.app.finding import Finder
 from context_jax.app.pieces import Box
 from context_jax.config import LabelFormat
+from context_jax.config.options import MOST_SHOTS
 from context_jax.utils.errors import InputError
 
 STATIC = Path(__file__).parent / "static"
@@ -30,6 +31,7 @@ class Upload(BaseModel, extra="forbid"):
     demo_image: UploadFile | None = None
     demo_erased: UploadFile | None = None
     demo_mask: UploadFile | None = None
+    demo_boxes: Json[Annotated[list[Box], Field(min_length=1, max_length=MOST_SHOTS)]] | None = None
 
 
 class State(BaseModel):
@@ -68,17 +70,23 @@ def build(finder: Finder, labels: LabelFormat = LabelFormat()) -> FastAPI:  # no
     app.frontend("/", directory=STATIC, fallback=None)
 
     def clean(form: Upload) -> Editor:
+        photo = uploads.read_photo(form.image)
         shown = finder.choices.get(form.demonstration or next(iter(finder.choices)))
         if shown is None:
             raise InputError(f"The demonstration must be one of: {', '.join(finder.choices)}.")
-        if form.demo_image or form.demo_erased or form.demo_mask:
+        if form.demo_boxes:
+            if form.demo_erased or form.demo_mask:
+                raise InputError("Give demo_boxes or labels, not both.")
+            example = uploads.read_photo(form.demo_image) if form.demo_image else photo
+            shown = finder.pointed(example, form.demo_boxes)
+        elif form.demo_image or form.demo_erased or form.demo_mask:
             own = form.demo_image and uploads.read_demonstration(
                 form.demo_image, form.demo_erased, form.demo_mask, labels
             )
             if not (own and finder.has_labels(own)):
                 raise InputError(f"A demonstration needs a picture, and {finder.labels_needed}.")
             shown = [own]
-        return Editor(finder, uploads.read_photo(form.image), uploads.name_of(form.image), shown)
+        return Editor(finder, photo, uploads.name_of(form.image), shown)
 
     def state(id: str, changed: Box | None) -> State:
         editor = shelf.get(id)
@@ -98,6 +106,7 @@ def build(finder: Finder, labels: LabelFormat = LabelFormat()) -> FastAPI:  # no
             "demonstrations": list(finder.choices),
             "labels_needed": finder.labels_needed,
             "marks": finder.mark,
+            "can_point": finder.can_point and not finder.mark,
             "has_mask": "mask" in finder.predictor.config.outputs and not finder.mark,
         }
 

@@ -2,6 +2,7 @@
 
 import argparse
 import ast
+import contextlib
 import dataclasses
 import difflib
 import runpy
@@ -73,6 +74,7 @@ def add_predict_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the predictor").add_argument
     add("--shots", type=int, help="demonstrations to use; at most 16")
     add("--double", action="store_true", help="run again, with the first result as demonstration")
+    add("--marks", metavar="COLOR_KIND", help="erase only text with this mark, such as red_box")
     add("--threshold", type=float, help="lower finds more text")
     add("--dilation", type=int, help="margin erased around text")
     add("--size", type=int, help="the side of the model's panels; default: the checkpoint's")
@@ -100,7 +102,14 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
         "--demo",
         action=Once,
         type=local_path,
-        help="a folder of labelled examples; default: all text goes",
+        help="a folder of labelled examples, or a picture with --demo-box; default: all text goes",
+    )
+    add(
+        "--demo-box",
+        type=_box,
+        action="append",
+        metavar="LEFT,TOP,RIGHT,BOTTOM",
+        help="around the text in the --demo picture that is meant; may be repeated",
     )
     add_predict_flags(parser)
     add_label_flags(parser, "masks of --demo")
@@ -109,7 +118,15 @@ def add_load_flags(parser: argparse.ArgumentParser) -> None:
 def load_options(args: argparse.Namespace) -> dict[str, Any]:
     """The keywords of `Predictor.load`, checked."""
     options = dataclasses.asdict(from_arguments(PredictConfig, args))
-    return options | {"demo": args.demo, "demo_labels": from_arguments(LabelFormat, args)}
+    labels, boxes = from_arguments(LabelFormat, args), getattr(args, "demo_box", None)
+    return options | {"demo": args.demo, "demo_boxes": boxes, "demo_labels": labels}
+
+
+def _box(text: str) -> tuple[float, ...]:
+    with contextlib.suppress(ValueError):
+        if len(box := tuple(map(float, text.split(",")))) == 4:
+            return box
+    raise argparse.ArgumentTypeError(f"{text!r} is not four numbers, such as 20,410,300,450")
 
 
 def add_label_flags(parser: argparse.ArgumentParser, title: str) -> None:

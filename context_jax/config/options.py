@@ -22,6 +22,7 @@ CHECKPOINT_HELP = (
     "on first use), or a folder or file"
 )
 EXTRAS = ("area", "soft-mask", "text-layer", "boxes")  # What `predict --also` can write.
+MARKS = [f"{x}_{y}" for x in ("red", "green", "blue") for y in ("box", "circle", "stroke")]
 MOST_SHOTS = 16  # Each demonstration costs as much as the query itself; the paper uses up to 5.
 _SMALL_WINDOW = 384  # The small network reads any size. Of a smaller one, too much is margin.
 
@@ -34,6 +35,7 @@ class PredictConfig(Section):
     tile: int | None = None
     shots: int | None = within(None, 1, MOST_SHOTS)
     double: bool = False
+    marks: str | None = None
     threshold: float = within(0.5, 0, 1)
     dilation: int = within(3, 0, 1000)
     dtype: Literal["bfloat16", "float32"] | None = None
@@ -43,6 +45,7 @@ class PredictConfig(Section):
 
     def validate(self) -> None:
         self.require(not self.tile or self.tile >= 16, "tile", "0, or at least 16")
+        self.require(self.marks in (None, *MARKS), "marks", f"one of {', '.join(MARKS)}")
 
     def panel_size(self, model: ModelConfig) -> int:
         size = self.size or (_SMALL_WINDOW if model.network == "small" else model.size)

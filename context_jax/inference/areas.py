@@ -29,7 +29,7 @@ def to_planes(
 ) -> tuple[Plane | None, Plane | None, Plane | None]:
     """Each is 255 in its area, and has the size of the upright `image`."""
     inside, kept, painted = (
-        None if item is None else _to_plane(item, image, role)
+        None if item is None else to_plane(item, image, role)
         for item, role in ((region, "region"), (keep, "area to keep"), (mask, "mask"))
     )
     if inside is not None and not inside.any():
@@ -48,7 +48,7 @@ def _name(item: AreaLike | None, role: str) -> str:
     return f"The {role} {item if isinstance(item, str | os.PathLike) else 'given'}"
 
 
-def _to_plane(item: AreaLike, image: Image.Image, role: str) -> Plane:
+def to_plane(item: AreaLike, image: Image.Image, role: str) -> Plane:
     name = _name(item, role)
     if isinstance(item, list | tuple):
         return _from_boxes(item, image.size, name)

@@ -28,13 +28,28 @@ _SCENES = SyntheticConfig(
 )
 
 
-def built_in(model: ModelConfig, size: int, shots: int = 1) -> list[Triplet]:
+def check_choice(demo: Path | None, boxes: Sequence[object] | None, marks: str | None) -> None:
+    if boxes is not None and not (boxes and demo and not demo.is_dir()):
+        raise InputError("--demo-box needs a box, and one picture as --demo.")
+    if demo and boxes is None and demo.is_file():
+        raise InputError(f"Say which text in {demo} is meant: --demo-box=LEFT,TOP,RIGHT,BOTTOM.")
+    if demo and marks:
+        raise InputError("--demo and --marks both say which text goes. Give one of them.")
+
+
+def built_in(
+    model: ModelConfig, size: int, shots: int = 1, marks: str | None = None
+) -> list[Triplet]:
     """Scenes that label all their text, always the same, and like those that `model` has seen.
 
-    The small network needs none: see `SmallConText.select`.
+    With `marks`, only the text that has them. The small network needs none.
     """
     if model.network == "small":
         return []
+    if marks:
+        if model.flat_field:  # Its rendered words are light, and only what is dark is ink to it.
+            raise InputError("This model cannot follow marks. Leave out --marks.")
+        return [of_task(model, size, *marks.split("_"))] * shots
     if model.size >= _LEAST_PHOTO_SIZE and not model.flat_field:
         from context_jax.data.scenes.showcase import showcase
 

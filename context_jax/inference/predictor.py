@@ -25,6 +25,7 @@ from context_jax.inference.small.eraser import SmallEraser
 from context_jax.inference.small.filler import Filler
 from context_jax.inference.tiling import Tiling
 from context_jax.kernels import card
+from context_jax.model.small.looks import Context
 from context_jax.parallel import sharding
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import location
@@ -51,7 +52,7 @@ class Predictor:
         """`weights` are already on the devices of `mesh`. Most callers want `load`."""
         self.config, self.options, self._memory_remedy = weights.config, cfg, memory_remedy
         self.weights, self.size, self._mesh = weights, cfg.panel_size(weights.config), mesh
-        self.demonstrations, self._panels = demonstrations, self._as_panels(demonstrations)
+        self._show(demonstrations)
         self._erase: SmallEraser | PanelEraser = (
             SmallEraser(weights, mesh, cfg)
             if self.config.network == "small"
@@ -64,9 +65,11 @@ class Predictor:
         checkpoint: str | os.PathLike[str] = DEFAULT_CHECKPOINT,
         *,
         demo: str | os.PathLike[str] | None = None,
+        demo_boxes: Sequence[Sequence[float]] | None = None,
         demo_labels: LabelFormat = LabelFormat(),  # noqa: B008
         shots: int | None = None,
         double: bool = False,
+        marks: str | None = None,
         threshold: float = PredictConfig.threshold,
         dilation: int = PredictConfig.dilation,
         size: int | None = None,
@@ -80,10 +83,13 @@ class Predictor:
 
         Args:
             checkpoint: A model's name, a file, a folder, a run, or hf://owner/repository.
-            demo: A folder of labelled examples that show which text is meant. By default, all is.
+            demo: A folder of labelled examples that show which text is meant, or one picture.
+                By default, all text is.
+            demo_boxes: Around the text in that picture: (left, top, right, bottom) each.
             demo_labels: How the masks in `demo` are read.
             shots: How many of those examples to use.
             double: Run again, with the first result as the demonstration.
+            marks: Erase only text that has this mark drawn on it, such as "red_box".
             threshold: From 0 to 1; lower finds more text.
             dilation: The margin that is erased around text.
             size: The side of the model's panels.
@@ -99,6 +105,7 @@ class Predictor:
             tile=tile,
             shots=shots,
             double=double,
+            marks=marks,
             threshold=threshold,
             dilation=dilation,
             dtype=dtype,
@@ -106,9 +113,10 @@ class Predictor:
             batch_size=batch_size,
             aggregation=str(aggregation) if aggregation else None,
         )
-        shown = demos.from_folder(location(demo), demo_labels, cfg.shots) if demo else None
+        demos.check_choice(demo := location(demo) if demo else None, demo_boxes, marks)
+        shown = demos.from_folder(demo, demo_labels, cfg.shots) if demo and not demo_boxes else []
         model, params = load_weights(checkpoint := resolve(checkpoint), aggregation)
-        shown = shown or demos.built_in(model, cfg.panel_size(model), cfg.shots or 1)
+        shown = shown or demos.built_in(model, cfg.panel_size(model), cfg.shots or 1, marks)
         model = dataclasses.replace(
             model,
             outputs=demos.outputs_shown(shown, model),
@@ -117,6 +125,10 @@ class Predictor:
         )
         mesh = sharding.local_mesh()
         predictor = cls(place_on_devices(Weights(model, params), mesh), mesh, cfg, shown)
+        if demo and demo_boxes:
+            predictor._show([predictor.pointed(demo, list(demo_boxes))])
+        if (context := predictor.context) and not np.any(context.shares):
+            raise InputError(f"The model sees none of the text that {demo} labels.")
         predictor._recipe = Recipe(checkpoint, keywords)
         return predictor
 
@@ -214,6 +226,14 @@ class Predictor:
         """As a call on an iterator, but a bad image gives its error in its place."""
         return self._predict(images, self.query, goes_on=True)
 
+    def pointed(self, image: ImageLike, boxes: Sequence[Sequence[float]]) -> Triplet:
+        """A demonstration that labels the text in `boxes`, and all in `image` that is like it."""
+        if not isinstance(self._erase, SmallEraser):
+            raise InputError("This model needs labelled examples. Only a small one takes a box.")
+        picture = channels.shown(arguments.to_upright(image))
+        planes = [areas.to_plane([box], picture, "example") for box in boxes]
+        return self._erase.pointed(picture, planes)
+
     def query(
         self,
         upright: Image.Image,
@@ -241,9 +261,17 @@ class Predictor:
                 erase = self._filler if has_mask else functools.partial(channels.erase, self._erase)
                 yield from erase(alike)
 
+    @property
+    def context(self) -> Context | None:
+        """What the small network has read from its demonstrations, if it has any."""
+        return self._erase.context(self._panels) if isinstance(self._erase, SmallEraser) else None
+
     @functools.cached_property
     def _filler(self) -> Filler:
         return self._erase.filler or Filler.shipped(self._mesh, self.config.dtype)
+
+    def _show(self, demonstrations: Sequence[Triplet]) -> None:
+        self.demonstrations, self._panels = demonstrations, self._as_panels(demonstrations)
 
     def _as_panels(self, demonstrations: Sequence[Triplet]) -> list[Triplet]:
         return [demos.as_panels(triplet, self.config, self.size) for triplet in demonstrations]

@@ -25,8 +25,9 @@ from context_jax.imaging import panel_grid
 from context_jax.imaging.images import Triplet
 from context_jax.inference import runner
 from context_jax.inference.predictor import Predictor
-from context_jax.inference.small import inpainting, programs, steering
-from context_jax.parallel import sharding
+from context_jax.inference.small import inpainting, programs
+from context_jax.model.small.looks import CELL
+from context_jax.model.small.resample import blur, enlarge
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import replacing, writing
 from context_jax.weights import backbone
@@ -117,16 +118,24 @@ def _small(
     """One look at the picture's own scale and one fill; and the networks that `Programs` runs."""
     options, side = predictor.options, predictor.size
     # Without their caches, which hold programs for this machine's platform.
-    scout, find, fill = (
-        functools.partial(inspect.unwrap(x), model)
-        for x in (programs.scout, programs.find, programs.fill)
+    scout, find, describe, steer, fill = (
+        functools.partial(inspect.unwrap(getattr(programs, name)), model)
+        for name in ("scout", "find", "describe", "steer", "fill")
     )
     batch, height, width, _ = shape
+
+    def chosen(state: Any, images: Images) -> UInt8[Array, "b h w 2"]:
+        params, layers, context = state
+        if context is None:
+            return find(params, layers, images)
+        chances, ink, styles = describe(params, layers, images)
+        logits = steer(params, styles.reshape(1, ink.size, -1), *(x[None] for x in context))
+        return chances * (enlarge(blur((ink * logits.reshape(ink.shape))[..., None]), CELL) > 0)
 
     def erase(state: Any, images: Images) -> dict[str, Array]:
         spare = (0, 0), (0, -height % model.patch), (0, -width % model.patch), (0, 0)
         padded = jnp.pad(images, spare, mode="edge")
-        is_text = find(*state, padded) > 255 * options.threshold
+        is_text = chosen(state, padded) > 255 * options.threshold
         margin = max(options.dilation - 1, 0)  # The area has one pixel of margin already.
         filled = fill(state[0], padded, _grown(is_text.any(axis=-1), margin, margin))
         pictures = {"erased": filled, "mask": is_text[..., 0] * np.uint8(255)}
@@ -135,14 +144,12 @@ def _small(
     sheets, holes = (batch, side, side, 3), (batch, inpainting.SIDE, inpainting.SIDE)
     functions: Functions = {
         "erase": (erase, [shape]),
-        "find": (lambda state, x: find(*state, x), [sheets]),
+        "find": (lambda state, x: find(*state[:2], x), [sheets]),
         "fill": (lambda state, *xs: fill(state[0], *xs), [(*holes, 3), holes]),
     }
     if model.small.scout_widths:
         functions["scout"] = lambda state, x: scout(state[0], x), [sheets]
-    mesh = sharding.local_mesh()
-    reader = programs.Programs(predictor.weights, mesh, side, mesh.size)
-    context = steering.read(reader, predictor.demonstrations)
+    context = predictor.context
     return (predictor.weights.params, backbone.load(model.small.backbone), context), functions
 
 

@@ -9,6 +9,7 @@ const HINTS = {
   compare: "Drag the slider to compare, and check for words that were missed.",
   erase: "Brush over whatever should go.",
   restore: "What was erased shows faintly. Brush over it to bring it back.",
+  point: "Click or brush one piece of text. Only text like it goes, here and in further pictures.",
   mark: "Brush over a word to mark it for the model.",
 };
 
@@ -28,7 +29,7 @@ let retry = null;
 const { showRing } = listen(viewer, {
   size: $("#size"),
   ring: $("#ring"),
-  onStroke: (stroke) => edit(() => current.add(stroke)),
+  onStroke: (stroke) => (stroke.tool === "point" ? point(stroke) : edit(() => current.add(stroke))),
 });
 
 function status() {
@@ -36,8 +37,9 @@ function status() {
   if (tasks) return ["busy", "Working…"];
   if (!current) return ["", ""];
   if (current.strokes !== current.applied) return ["warning", "Your last change is not applied."];
-  if (!current.state.found && !current.strokes.length && !server.marks) {
-    return ["warning", "No text was found. If there is some, choose Erase and brush over it."];
+  if (!current.state.found && !current.strokes.length && !server.marks && viewer.tool !== "point") {
+    const missing = demonstration.length ? "No text like the demonstration's" : "No text";
+    return ["warning", `${missing} was found. If there is some, choose Erase and brush over it.`];
   }
   return ["hint", HINTS[viewer.tool]];
 }
@@ -88,7 +90,9 @@ async function describeServer() {
   const choices = body.demonstrations.map((name, i) => new Option(i ? name : `${name} (default)`, name));
   form.demonstration.replaceChildren(...choices, form.demonstration.lastElementChild);
   $("#labels").textContent = `This model needs the picture, and ${body.labels_needed}.`;
-  toolInput("mark").disabled = toolInput("mark").parentElement.hidden = !body.marks;
+  for (const [tool, isOffered] of [["mark", body.marks], ["point", body.can_point]]) {
+    toolInput(tool).disabled = toolInput(tool).parentElement.hidden = !isOffered;
+  }
   $("[data-download=mask]").hidden = !body.has_mask;
   return body;
 }
@@ -171,6 +175,17 @@ function steer(fields) {
   render();
 }
 
+/** The picture becomes the demonstration. Each further stroke on it adds a kind of text. */
+async function point({ radius, points }) {
+  if (!viewer.picture) return;
+  const [picture, fields] = [current, new Map(demonstration)];
+  const edges = (pick, margin) => [0, 1].map((axis) => Math.round(pick(...points.map((x) => x[axis])) + margin));
+  const earlier = fields.get("demo_image") === picture.file ? JSON.parse(fields.get("demo_boxes")) : [];
+  const boxes = [...earlier, [...edges(Math.min, -radius - 1), ...edges(Math.max, radius + 1)]];
+  await steer([["demo_image", picture.file], ["demo_boxes", JSON.stringify(boxes)]]);
+  if (current !== picture) chooseTool("compare");
+}
+
 function showOwnFields() {
   $("#own").disabled = form.demonstration.value !== "";
 }
@@ -222,7 +237,7 @@ form.addEventListener("submit", (event) => {
 
 const KEYS = {
   "+": "#in", "=": "#in", "-": "#out", "0": "#fit", h: "#highlight",
-  c: "[value=compare]", e: "[value=erase]", r: "[value=restore]", m: "[value=mark]",
+  c: "[value=compare]", e: "[value=erase]", r: "[value=restore]", p: "[value=point]", m: "[value=mark]",
   "Ctrl+z": "#undo", "Ctrl+Shift+z": "#redo", "Ctrl+y": "#redo", "Ctrl+s": "#download", "Ctrl+o": "#open",
 };
 addEventListener("keydown", (event) => {

@@ -1,7 +1,7 @@
 // Draws a picture at some zoom, with the slider and the strokes that still wait for the server.
 // Places are [x, y], in CSS pixels of the canvas unless they are said to be the picture's.
 
-const PAINT = { erase: "#ff2d7880", restore: "#10b98180", mark: "#ffc40080" };
+const PAINT = { erase: "#ff2d7880", restore: "#10b98180", mark: "#ffc40080", point: "#ffc40080" };
 const PADDING = 20;
 const MOST_ZOOM = 32;
 const SWEEP_MS = 900;
@@ -138,7 +138,7 @@ export class Viewer {
       context.fillStyle = context.createPattern(this.#checks, "repeat");
       context.fillRect(left + 1, top + 1, right - left - 2, bottom - top - 2); // Or they fringe it.
       if (isComparing) paint(before, left, split);
-      paint(after, isComparing ? split : left, right);
+      paint(this.tool === "point" ? before : after, isComparing ? split : left, right);
       if (this.tool === "restore") paint(before, left, right, 0.35);
       if (this.isHighlighted) paint(area, left, right, 0.45);
       const waiting = picture.strokes.filter((stroke) => !picture.applied.includes(stroke));

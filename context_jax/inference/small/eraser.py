@@ -1,5 +1,6 @@
 """From a query to its prediction: find the text at every scale, choose, and fill what goes."""
 
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from context_jax.config.options import PredictConfig
 from context_jax.imaging import modes
 from context_jax.imaging.images import Triplet
 from context_jax.inference.query import Erasure, Query
-from context_jax.inference.small import pointing, scales, steering
+from context_jax.inference.small import drawn_marks, pointing, scales, steering
 from context_jax.inference.small.cells import Cells
 from context_jax.inference.small.filler import Filler
 from context_jax.inference.small.planes import Plane, Text, above, grown, resized, without_islands
@@ -38,17 +39,17 @@ class SmallEraser:
 
     def context(self, demonstrations: Sequence[Triplet]) -> Context | None:
         """None asks for all text. Demonstrations that queries share are read once."""
-        if not demonstrations:
+        if not demonstrations or self.options.marks:
             return None
         read, context = self._last_read
-        if demonstrations is not read:
+        if len(read) != len(demonstrations) or any(map(operator.is_not, read, demonstrations)):
             context = steering.context_of([self._read(shown) for shown in demonstrations])
             self._last_read = demonstrations, context
         return context
 
-    def pointed(self, image: Image.Image, area: Plane) -> Triplet:
+    def pointed(self, image: Image.Image, boxes: Sequence[Plane]) -> Triplet:
         text, cells = self._see(image, image.size, with_cells=True)
-        mask = pointing.label(self._programs, cells, text, area)
+        mask = pointing.label(self._programs, cells, text, boxes)
         return Triplet(image, mask=Image.fromarray(mask))
 
     def _read(self, shown: Triplet) -> tuple[Cells, steering.Shares]:
@@ -72,6 +73,9 @@ class SmallEraser:
         canvas, size = query.tiling.canvas, query.image.size
         text, cells = self._see(query.image, canvas, with_cells=context is not None)
         whole = text if canvas == size else Text._make(above(x, 127) for x in text.resized(size))
+        if self.options.marks:
+            ink, meant = drawn_marks.find(np.asarray(modes.to_rgb(query.image)), self.options.marks)
+            return whole._replace(area=whole.area | ink), meant
         if context is None:
             return whole, np.uint8(255)
         goes = steering.votes(self._programs, context, cells, text) > 0

@@ -20,6 +20,7 @@ from context_jax.model.network import bind
 from context_jax.model.small.looks import CELL, looks_of
 from context_jax.model.small.resample import shrink
 from context_jax.model.small.resnet import Backbone
+from context_jax.utils.errors import InputError
 from context_jax.weights import Weights, backbone
 
 _SIDE = 224
@@ -57,6 +58,8 @@ def gather(weights: Weights, source: PhotoSource, numbers: Iterable[int]) -> Sam
         if len(pair) == 2:
             styled.append(pair)
             is_overlay.append(style.is_overlay)
+    if not (styled and scenery):
+        raise InputError("The model finds none of the rendered text. Train it for longer first.")
     return Samples._make(map(np.array, (styled, is_overlay, scenery)))
 
 
