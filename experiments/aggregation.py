@@ -67,7 +67,9 @@ class Baseline(LinearFusion):
         self, cells: Float[Array, "b n d"], labels: Float[Array, "b n d"]
     ) -> Float[Array, "b _ d"]:
         # Drawn anew for each episode, since a cell's place in the list would give its kind away.
-        key = jax.random.fold_in(jax.random.key(0), jax.lax.stop_gradient(cells).sum().view(jnp.int32))
+        key = jax.random.fold_in(
+            jax.random.key(0), jax.lax.stop_gradient(cells).sum().view(jnp.int32)
+        )
         positions = jax.random.normal(key, cells.shape)
         return jnp.concatenate([cells + positions, labels + positions], axis=1)
 

@@ -14,7 +14,6 @@ from context_jax.utils.errors import InputError, run_command
 _PORTS = range(7860, 7960)
 
 
-
 def main() -> None:
     parser = argparse.ArgumentParser("python -m context_jax.app", description=__doc__)
     parser.add_argument("--port", type=int, help="default: the first that is free, from 7860")
@@ -34,7 +33,9 @@ def main() -> None:
     from context_jax.parallel import compilation
 
     compilation.use_cache()
-    own = open_folder(args.demo, options["demo_labels"]) if args.demo and args.demo.is_dir() else None
+    own = (
+        open_folder(args.demo, options["demo_labels"]) if args.demo and args.demo.is_dir() else None
+    )
     finder = Finder(Predictor.load(args.checkpoint, **options), own, mark)
     finder.warm_up()
     app = server.build(finder, options["demo_labels"])

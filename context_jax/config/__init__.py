@@ -359,6 +359,11 @@ class Config(Section):
     mesh: MeshConfig = MeshConfig()
     report: ReportConfig = ReportConfig()
 
+    def validate(self) -> None:
+        # Its finder is to find all text. `training.steering` teaches it to choose.
+        is_plain = self.model.network != "small" or not self.data.synthetic.steered
+        self.data.synthetic.require(is_plain, "steered", "0 for the small network")
+
     @property
     def new_examples(self) -> int:
         """In each batch. The rest are echoes of earlier ones."""

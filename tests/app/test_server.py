@@ -247,7 +247,7 @@ def test_marks_are_offered_only_on_request(client):
 
 def test_a_model_that_cannot_learn_marks_refuses_them():
     predictor = Predictor.load(TINY)
-    object.__setattr__(predictor.config, "network", "small")
+    object.__setattr__(predictor.config, "flat_field", 9)
     with pytest.raises(InputError, match="cannot follow marks"):
         Finder(predictor, mark="red_box")
 

@@ -9,6 +9,7 @@ import threading
 import numpy as np
 import pytest
 import uvicorn
+from photographs import difference, needs_backbone, two_styles
 from PIL import Image
 from stand_in import TINY, thin_strokes
 from support import encode, needs
@@ -67,10 +68,10 @@ class Site:
         assert self.may_go_on.wait(60)
         return thin_strokes(*arguments)
 
-    def start(self, mark=None):
+    def start(self, mark=None, checkpoint=TINY):
         listener = socket.create_server(("127.0.0.1", self.port))
         self.port = listener.getsockname()[1]
-        app = server.build(Finder(Predictor.load(TINY), mark=mark))
+        app = server.build(Finder(Predictor.load(checkpoint), mark=mark))
         self._server = uvicorn.Server(uvicorn.Config(app, log_config=None))
         self._thread = threading.Thread(target=self._server.run, args=([listener],))
         self._thread.start()
@@ -387,3 +388,26 @@ def test_marks_are_offered_only_on_request(page, site):
     assert is_like(color_at(page, LETTER), INK)
     brush(page, "Mark", np.add(LETTER, (-5, 0)))
     assert is_like(color_at(page, LETTER), GROUND)
+
+
+@needs_backbone
+def test_a_click_on_one_word_steers_this_picture_and_the_next(page, site):
+    site.stop()
+    site.start(checkpoint="small")
+    page.reload()
+
+    def is_erased(image, *strokes):
+        erased = download(page)[0]
+        return [(difference(erased, image)[x] > 30).mean().round(1) for x in strokes]
+
+    first, second = (
+        two_styles(*x, size=(256, 256)) for x in (("Summer", "Books"), ("Main", "Open"))
+    )
+    choose(page, as_file(first[0]))
+    assert min(is_erased(*first)) > 0.8
+    page.get_by_role("radio", name="Point").check()
+    drag(page, [on_screen(page, (128, 64))])
+    expect(page.get_by_role("radio", name="Compare")).to_be_checked()
+    assert is_erased(*first) == [1, 0]
+    choose(page, as_file(second[0]))
+    assert is_erased(*second) == [1, 0]

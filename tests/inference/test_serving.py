@@ -107,7 +107,7 @@ def run_on(program, names, monkeypatch):
 
     def call(name, function, *arguments):
         ran.add(name)
-        return function(*arguments[4 if name == "find" else 2 :])  # The file has the others.
+        return function(*arguments[3 if name == "find" else 2 :])  # The file has the others.
 
     for name in names:
         monkeypatch.setattr(programs, name, functools.partial(call, name, program(name)))
@@ -126,7 +126,7 @@ def test_a_small_network_with_a_scout_and_no_backbone(export, tmp_path, monkeypa
 
     # `erase` is one look and one fill.
     padded = cv2.copyMakeBorder(image, 0, 14, 0, 4, cv2.BORDER_REPLICATE)[None]
-    chances = np.asarray(programs.find(*predictor.weights, {}, None, padded))[0]
+    chances = np.asarray(programs.find(*predictor.weights, {}, padded))[0]
     level = np.percentile(chances[..., 0], 95) + 0.25
     hole = cv2.dilate(np.uint8(chances.max(axis=-1) > level), np.ones((3, 3)))
     program = export(
@@ -141,7 +141,9 @@ def test_a_small_network_with_a_scout_and_no_backbone(export, tmp_path, monkeypa
     np.testing.assert_array_equal(got["erased"], filled[:, :50, :60])
 
     want, ran = predictor(image), run_on(program, ["scout", "find", "fill"], monkeypatch)
-    np.testing.assert_equal(tuple(predictor(image)), tuple(want))
+    np.testing.assert_equal(
+        tuple(Predictor.load(path, size=64, threshold=0.05)(image)), tuple(want)
+    )
     assert ran == {"scout", "find", "fill"}
 
 
@@ -167,7 +169,7 @@ def test_the_shipped_model_as_in_the_manual(export, tmp_path, monkeypatch):
 
     names = {"find", "fill", *["scout"] * bool(small.scout_widths)}
     ran = run_on(program, names, monkeypatch)
-    np.testing.assert_equal(tuple(predictor(image)), tuple(want))
+    np.testing.assert_equal(tuple(Predictor.load()(image)), tuple(want))
     assert ran == names
 
 

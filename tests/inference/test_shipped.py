@@ -1,53 +1,21 @@
 """The weights in the package, with default settings."""
 
-import os
-
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageFont
+from photographs import BUILDING, difference, iou, needs_backbone, sky, two_styles, write
+from PIL import Image
 from scipy import ndimage
 from support import GOLDEN, ROOT, run_command
 
 from context_jax import Predictor
-from context_jax.config import SmallConfig
 from context_jax.utils import files
-from context_jax.weights import backbone
 
-pytestmark = [
-    pytest.mark.usefixtures("one_device"),
-    pytest.mark.skipif(
-        not backbone.place(SmallConfig.backbone).exists() and "CI" not in os.environ,
-        reason="The backbone is not here. `make test` fetches it, if it can go online.",
-    ),
-]
-
-BUILDING = files.ASSETS / "building.jpg"
+pytestmark = [pytest.mark.usefixtures("one_device"), needs_backbone]
 
 
 @pytest.fixture
 def predictor():
     return Predictor.load()
-
-
-def sky(width, height):
-    return Image.open(BUILDING).crop((800, 300, 1200, 700)).resize((width, height))
-
-
-def write(picture, words, em, place=(0.5, 0.5), fill="white", **style):
-    """Drawn by Pillow, apart from the renderer that training saw. Gives the strokes too."""
-    image, strokes = picture.copy(), Image.new("L", picture.size)
-    where, font = np.multiply(place, picture.size).tolist(), ImageFont.load_default(em)
-    ImageDraw.Draw(image).text(where, words, fill, font, "mm", **style)
-    ImageDraw.Draw(strokes).text(where, words, 255, font, "mm")
-    return image, np.asarray(strokes) > 100
-
-
-def difference(a, b):
-    return abs(np.asarray(a, int) - np.asarray(b)).max(axis=-1)
-
-
-def iou(a, b):
-    return (a & b).sum() / (a | b).sum()
 
 
 def test_the_weights_are_within_their_size():
@@ -129,12 +97,6 @@ def test_a_picture_too_thin_for_text_comes_back_as_it_was(predictor, size):
     assert mask.size == size and erased.tobytes() == image.tobytes()
 
 
-def two_styles(first, second):
-    white, wanted = write(sky(384, 256), first, 36, (0.5, 0.25))
-    both, other = write(white, second, 36, (0.5, 0.75), fill=(150, 0, 0))
-    return both, wanted, other
-
-
 def test_a_region_limits_what_goes(predictor):
     image, upper, _ = two_styles("Main Street", "Open today")
     region = np.zeros(upper.shape, bool)
@@ -154,18 +116,6 @@ def test_a_region_of_the_strokes_alone_leaves_no_rim(predictor):
     image, _ = write(ground := sky(256, 192), "Sale", 72, fill="black")
     erased, _ = predictor(image, region=np.asarray(image).max(axis=-1) < 20)
     assert difference(erased, ground).max() < 20
-
-
-@pytest.mark.parametrize("labelled, zoom", [(0, 1), (1, 1), (0, 6)])
-def test_text_that_a_demonstration_leaves_unlabelled_stays(tmp_path, labelled, zoom):
-    shown, *labels = two_styles("Summer sale", "Book store")
-    for role, picture in {"image": shown, "mask": Image.fromarray(labels[labelled])}.items():
-        (tmp_path / role).mkdir()
-        picture.resize((384 * zoom, 256 * zoom)).save(tmp_path / role / "a.png")
-    image, *strokes = two_styles("Main Street", "Open today")
-    erased, mask = Predictor.load(demo=tmp_path)(image)
-    assert iou(np.asarray(mask) > 0, strokes[labelled]) > 0.6
-    assert not difference(erased, image)[strokes[1 - labelled]].any()
 
 
 @pytest.mark.slow

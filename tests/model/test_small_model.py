@@ -4,7 +4,6 @@ import dataclasses
 import json
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
@@ -15,10 +14,7 @@ from context_jax.config.flags import load_config
 from context_jax.data.batch import batch_shapes
 from context_jax.inference.small.inpainting import inpaint
 from context_jax.inference.small.programs import Programs
-from context_jax.model.network import bind, init_params
-from context_jax.model.small.aggregation import Aggregation
-from context_jax.model.small.context import Context, context_of
-from context_jax.model.small.finder import Found
+from context_jax.model.network import init_params
 from context_jax.parallel import sharding
 from context_jax.training import step
 from context_jax.weights import Weights, single_file
@@ -71,27 +67,6 @@ def test_a_rim_of_one_pixel_is_enough_to_fill_from(programs):
     np.testing.assert_array_equal(inpaint(programs, ground, hole, hole), ground)
 
 
-def test_text_takes_the_label_of_the_text_that_it_is_like():
-    """Three cells of text: like the labelled one, like the unlabelled one, and like neither."""
-    found = Found(jnp.full((1, 16, 48, 2), 9.0), jnp.eye(3)[None, None], ())
-    shown = Found(found.logits[:, :, :32], found.styles[:, :, :2], ())
-    labelled = jnp.zeros((1, 16, 32, 1)).at[:, :, :16].set(1)
-    chances = Aggregation()(found, context_of(shown.logits, shown.styles, labelled))[0, 8, 8::16, 0]
-    np.testing.assert_allclose(chances, [1, 0, 1], atol=0.1)
-
-
-def test_a_demonstration_that_labels_all_its_text_is_the_same_as_none():
-    @jax.jit
-    def both(params, image):
-        model = bind(CFG.model, params)
-        found = model.find(image, {})
-        shares = jnp.ones((1, 4, 2)).at[..., 1].set(0)
-        context = Context(found.styles.reshape(1, 4, -1), shares)
-        return model.select(found, context), model.select(found, None)
-
-    np.testing.assert_array_equal(*both(random_params(CFG.model), scene(32, 32)[0][None]))
-
-
 def test_the_loss_is_the_same_however_a_batch_is_split_and_either_label_teaches():
     rng, params = np.random.default_rng(0), init_params(CFG.model)
     batch = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), batch_shapes(CFG.model, 3))
@@ -124,6 +99,8 @@ def test_a_run_learns_and_its_single_file_holds_it(tmp_path):
     np.testing.assert_equal(stored.params, halves)
     with pytest.raises(SystemExit, match="0"):
         call_main("predict", data / "image", f"--checkpoint={file}", f"--output={tmp_path}/clean")
+    with pytest.raises(InputError, match="has not been taught"):
+        Predictor.load(file, demo=data)
     scores = []
     for flag in (f"--checkpoint={file}", f"--predictions={tmp_path / 'clean'}"):
         call_main("evaluate", flag, f"--dataset={data}", f"--output={tmp_path / flag[2:8]}")
@@ -152,7 +129,7 @@ def test_a_format_1_single_file_computes_what_it_did():
     weights = Weights(dataclasses.replace(cfg, dtype="float32"), params)
     programs = Programs(weights, sharding.local_mesh(), side=32, batch_size=1)
     image, text = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8), scene(32, 32)[1]
-    found, filled = programs.find([image], None)[0], next(programs.fill([(image, text.view("B"))]))
+    found, filled = programs.find([image])[0].chances, *programs.fill([(image, text.view("B"))])
     for name, actual in {"found": found, "filled": filled}.items():
         expected = np.asarray(Image.open(folder / f"{name}.png"), int)
         assert np.ptp(expected) > 50 and np.abs(actual - expected).max() <= 1

@@ -53,7 +53,9 @@ def overlay(library: Library, dice: Dice) -> Style:
 
 def painted(library: Library, dice: Dice) -> Style:
     """One font and paint, on signs that are part of the scene."""
-    return Style(setting=library.setting(dice), finish=painting.choose_finish(dice.color(), 20, dice))
+    return Style(
+        setting=library.setting(dice), finish=painting.choose_finish(dice.color(), 20, dice)
+    )
 
 
 def two_styles(library: Library, dice: Dice) -> list[Style]:

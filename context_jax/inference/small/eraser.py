@@ -81,7 +81,9 @@ class SmallEraser:
         goes = steering.votes(self._programs, context, cells, text) > 0
         if self.options.double and goes.any():
             own = text.strokes & steering.where(goes, text.strokes)
-            again = steering.context_of([(cells, steering.shares_of(cells, text.strokes, own, ~own))])
+            again = steering.context_of(
+                [(cells, steering.shares_of(cells, text.strokes, own, ~own))]
+            )
             goes = steering.votes(self._programs, again, cells, text) > 0
         return whole, steering.where(goes, whole.area)
 

@@ -94,7 +94,9 @@ def _look_where(
     for (i, window), answer in zip(windows, answers, strict=True):
         np.moveaxis(levels[i], 0, -1)[window.owned] = window.own(answer.chances)
         if len(answer.cells.ink):
-            cells[i].append(answer.cells.moved(*(x.start for x in window.seen)).within(window.owned))
+            cells[i].append(
+                answer.cells.moved(*(x.start for x in window.seen)).within(window.owned)
+            )
     return [
         (level[:, _BORDER:-_BORDER, _BORDER:-_BORDER], Cells.joined(x).moved(-_BORDER, -_BORDER))
         for level, x in zip(levels, cells, strict=True)

@@ -24,7 +24,9 @@ class Context(NamedTuple):
     """What is kept of demonstrations. Those of several are joined along `cells`."""
 
     styles: Float[ArrayLike, "b cells d"]
-    shares: Float[ArrayLike, "b cells 2"]  # Of each cell: text that is labelled, and text that is not.
+    shares: Float[
+        ArrayLike, "b cells 2"
+    ]  # Of each cell: text that is labelled, and text that is not.
 
 
 def looks_of(

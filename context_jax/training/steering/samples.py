@@ -51,7 +51,9 @@ def gather(weights: Weights, source: PhotoSource, numbers: Iterable[int]) -> Sam
             scene = Scene(side, source.library, source.grounds, dice)
             image, _, mask = map(np.asarray, scene.render([style, styles.Style(is_erased=False)]))
             how = cv2.INTER_AREA if side > _SIDE else cv2.INTER_CUBIC
-            seen = (cv2.resize(x, (_SIDE, _SIDE), interpolation=how) for x in (image, grown(mask, 3)))
+            seen = (
+                cv2.resize(x, (_SIDE, _SIDE), interpolation=how) for x in (image, grown(mask, 3))
+            )
             features, ink, share = jax.device_get(see(*seen))
             pair += _sample(features, ink * (share > 0.8), dice)
             scenery += _sample(features, ink * (share < 0.1), dice)
