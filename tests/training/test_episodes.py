@@ -36,7 +36,6 @@ def test_text_that_is_shown_has_its_label_in_the_query():
     goes, stays = ((is_same & (batch.shares[:, None, 1:, i] > 0)).any(axis=-1) for i in range(2))
     assert min(goes.mean(), stays.mean()) > 0.1
     assert batch.goes[goes].all() and not batch.goes[stays].any()
-    assert batch.is_scored[goes | stays].all()
 
 
 def test_the_aggregation_learns_to_follow_styles_that_it_has_not_seen():

@@ -1,4 +1,4 @@
-"""Finds the paper's marks where they are drawn on a picture, for a network that has not learnt them."""
+"""Finds the paper's marks where they are drawn on a picture. The small network needs only that."""
 
 from typing import NamedTuple
 

@@ -1,6 +1,5 @@
 """From a query to its prediction: find the text at every scale, choose, and fill what goes."""
 
-import operator
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -42,7 +41,7 @@ class SmallEraser:
         if not demonstrations or self.options.marks:
             return None
         read, context = self._last_read
-        if len(read) != len(demonstrations) or any(map(operator.is_not, read, demonstrations)):
+        if list(map(id, read)) != list(map(id, demonstrations)):
             context = steering.context_of([self._read(shown) for shown in demonstrations])
             self._last_read = demonstrations, context
         return context

@@ -18,6 +18,7 @@ Shares = Float[np.ndarray, "n 2"]  # As in `Context`.
 _KEYS = 512  # For each label.
 _MARGIN = 4  # A label a little thinner than the strokes does not mean that their edges stay.
 _SUREST = 4  # A logit. No one cell may outvote its word.
+_BY_SIZE = 1.5  # A finer scale has four times the cells, and must not drown the others.
 _NEAR = 4  # Points of the grid.
 
 
@@ -32,9 +33,10 @@ def labels_of(shown: Triplet) -> tuple[Plane, Plane]:
 
 
 def shares_of(cells: Cells, strokes: Plane, labelled: Plane, unlabelled: Plane) -> Shares:
-    """A label may be a box, or on text that `strokes` lacks. A cell with both labels has neither."""
+    """A label may be a box, or on text that `strokes` lacks. A cell with both has neither."""
     goes, stays = cells.ink_in(labelled), cells.ink_in(strokes & ~grown(~unlabelled, _MARGIN))
-    return np.column_stack([goes * (goes > 4 * stays), stays * (stays > 4 * goes)])
+    shares = np.column_stack([goes * (goes > 4 * stays), stays * (stays > 4 * goes)])
+    return shares * cells.sides[:, None] ** _BY_SIZE
 
 
 def context_of(parts: Sequence[tuple[Cells, Shares]]) -> Context:

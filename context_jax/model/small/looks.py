@@ -1,4 +1,4 @@
-"""What the text in each cell looks like. It has no weights, so it can be worked out once and kept."""
+"""What the text in each cell looks like. It has no weights, so training works it out only once."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

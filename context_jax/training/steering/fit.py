@@ -38,7 +38,8 @@ def fit(
 
         batch = batch._replace(shown=thinned(batch.shown), asked=thinned(batch.asked))
         logits = answers(nnx.merge(graph, params), batch)
-        return optax.sigmoid_binary_cross_entropy(logits, batch.goes).mean(where=batch.is_scored)
+        errors = optax.sigmoid_binary_cross_entropy(logits, batch.goes)
+        return jnp.average(errors, weights=batch.weights)
 
     @jax.jit(donate_argnums=(0, 1))
     def advance(
@@ -64,6 +65,6 @@ def answers(model: Aggregation, batch: Episodes) -> Float[Array, "b q"]:
 
 
 def accuracy(model: Aggregation, batch: Episodes) -> float:
-    """The percentage of cells that get the right label."""
+    """The percentage of cells that get the right label, weighted as in the loss."""
     is_right = (np.asarray(nnx.jit(answers)(model, batch)) > 0) == batch.goes
-    return 100 * float(is_right.mean(where=batch.is_scored))
+    return 100 * float(np.average(is_right, weights=batch.weights))
