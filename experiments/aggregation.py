@@ -96,7 +96,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("samples", help="from python -m context_jax.training.steering")
     parser.add_argument("--checkpoint", default="small", help="that the samples came from")
-    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--seeds", type=int, default=3)
     args = parser.parse_args()
     cfg = dataclasses.replace(load_weights(args.checkpoint).config, dtype="float32")

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from context_jax.kernels import cpu
+from context_jax.kernels import cpu, winograd
 from context_jax.kernels.common import BAND_PADDING, convolve, precision_for, target_platform
 
 
@@ -31,6 +31,8 @@ def centred_conv(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c out"], dtype: jnp.dtype, stride: int = 1
 ) -> Float[Array, "b _ _ out"]:
     """With autodiff's gradients, which outside a loop are a fifth faster than `conv3x3`'s."""
+    if len(kernel) == 6:  # From `winograd.transformed`.
+        return winograd.convolve(x, kernel)
     reach = len(kernel) // 2
     return convolve(x, kernel, ((reach, reach),) * 2, dtype, stride=stride)
 

@@ -10,7 +10,7 @@ from PIL import Image
 from context_jax.config import Config
 from context_jax.config.options import PredictConfig
 from context_jax.evaluation.methods import from_predictor
-from context_jax.evaluation.pairing import RandomExamples
+from context_jax.evaluation.pairing import Chooser, FixedExamples, RandomExamples
 from context_jax.evaluation.scoring import Scored, Scorer, summarize
 from context_jax.imaging import sheets
 from context_jax.inference.predictor import Predictor
@@ -50,7 +50,10 @@ def validate(cfg: Config, mesh: Mesh, inputs: Inputs, params: Params, is_whole: 
     source, limit = inputs.validation, None if is_whole else cfg.report.validation_examples
     if source is None:
         source, limit = training[0], 2
-    method = from_predictor(predictor, RandomExamples(training, cfg.model, predictor.size))
+    choose: Chooser = FixedExamples("built-in", ())  # This run teaches a small network no steering.
+    if cfg.model.network != "small":
+        choose = RandomExamples(training, cfg.model, predictor.size)
+    method = from_predictor(predictor, choose)
 
     mine, found = hosts.share(range(len(source))[:limit]), []
     with hosts.together():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import assert_close
 
-from context_jax.kernels import products
+from context_jax.kernels import products, winograd
 
 
 def plain_conv(x, kernel):
@@ -36,3 +36,17 @@ def test_outputs_and_gradients(ours, plain, shapes, dtype, tolerance):
     expected = want, *plain_pullback(cotangent)
     for actual, wanted in zip((got, *pullback(cotangent)), expected, strict=True):
         assert_close(actual, wanted, tolerance)
+
+
+@pytest.mark.parametrize("height, width", [(8, 12), (7, 1), (2, 13)])
+def test_winograd_is_a_convolution(height, width):
+    rng = np.random.default_rng(0)
+    x, kernel = (
+        rng.normal(size=s).astype(np.float32) for s in ((2, height, width, 5), (3, 3, 5, 4))
+    )
+    patches = np.lib.stride_tricks.sliding_window_view(
+        np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), axis=(1, 2)
+    )
+    want = np.einsum("bhwcij,ijco->bhwo", patches.astype(float), kernel)
+    got = jax.jit(winograd.convolve)(x, winograd.transformed(kernel))
+    assert abs(got - want).max() < 1e-5 * abs(want).max()

@@ -129,7 +129,7 @@ def test_a_format_1_single_file_computes_what_it_did():
     weights = Weights(dataclasses.replace(cfg, dtype="float32"), params)
     programs = Programs(weights, sharding.local_mesh(), side=32, batch_size=1)
     image, text = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8), scene(32, 32)[1]
-    found, filled = programs.find([image])[0].chances, *programs.fill([(image, text.view("B"))])
+    found, filled = programs.find([image], 32)[0].chances, *programs.fill([(image, text.view("B"))])
     for name, actual in {"found": found, "filled": filled}.items():
         expected = np.asarray(Image.open(folder / f"{name}.png"), int)
         assert np.ptp(expected) > 50 and np.abs(actual - expected).max() <= 1

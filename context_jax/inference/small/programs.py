@@ -17,9 +17,10 @@ from context_jax.inference.small.cells import Cells
 from context_jax.inference.small.planes import Pixels, Plane
 from context_jax.inference.small.windows import Slices
 from context_jax.model import Params
+from context_jax.model.small.for_cpu import for_cpu
 from context_jax.model.small.looks import CELL, Context, looks_of
 from context_jax.model.small.resnet import Backbone
-from context_jax.parallel import compilation
+from context_jax.parallel import compilation, sharding
 from context_jax.utils.errors import InputError
 from context_jax.weights import Weights, backbone
 
@@ -42,26 +43,28 @@ class Programs:
         # NaN would pass for "no text".
         if not all(np.isfinite(np.asarray(x)).all() for x in jax.tree.leaves(weights.params)):
             raise InputError("The model's output is not a number: its weights are damaged.")
-        layers = backbone.load(weights.config.small.backbone)
-        layers = jax.device_put(layers, NamedSharding(mesh, jax.P()))
+        cfg, arrays = weights.config, (weights.params, backbone.load(weights.config.small.backbone))
+        if (sharding.platform(mesh), cfg.dtype) == ("cpu", "float32"):
+            arrays = for_cpu(arrays)
+        params, layers = jax.device_put(arrays, NamedSharding(mesh, jax.P()))
         self._scout, self._steer, self._fill = (
-            functools.partial(x, *weights) for x in (scout, steer, fill)
+            functools.partial(x, cfg, params) for x in (scout, steer, fill)
         )
         self._find, self._describe = (
-            functools.partial(x, *weights, layers) for x in (find, describe)
+            functools.partial(x, cfg, params, layers) for x in (find, describe)
         )
 
-    def scout(self, crops: Sequence[Pixels]) -> list[Seen]:
+    def scout(self, crops: Sequence[Pixels], side: int) -> list[Seen]:
         """The chance that `find` would see text at each pixel."""
         if not self._weights.config.small.scout_widths:
             return [Seen(np.full_like(crop[..., :1], 255)) for crop in crops]
-        return [Seen(sheet[within]) for sheet, within in self._packed(self._scout, crops)]
+        return [Seen(sheet[within]) for sheet, within in self._packed(self._scout, crops, side)]
 
-    def find(self, crops: Sequence[Pixels]) -> list[Seen]:
+    def find(self, crops: Sequence[Pixels], side: int) -> list[Seen]:
         """The chances of a stroke, and of the area of text."""
-        return [Seen(sheet[within]) for sheet, within in self._packed(self._find, crops)]
+        return [Seen(sheet[within]) for sheet, within in self._packed(self._find, crops, side)]
 
-    def describe(self, crops: Sequence[Pixels]) -> list[Seen]:
+    def describe(self, crops: Sequence[Pixels], side: int) -> list[Seen]:
         """As `find`, with the cells too."""
         steering = self._weights.params.get("steer")
         if not (steering and np.any(steering["guess_head"]["kernel"])):
@@ -77,7 +80,7 @@ class Programs:
             cells = Cells(centres, np.full(len(centres), CELL), ink[has_ink], styles[has_ink])
             return Seen(chances[within], cells.within(within).moved(*(-x.start for x in within)))
 
-        return [cut(*x) for x in self._packed(self._describe, crops)]
+        return [cut(*x) for x in self._packed(self._describe, crops, side)]
 
     def steer(self, styles: Float[np.ndarray, "n d"], context: Context) -> Float[np.ndarray, " n"]:
         """The logit that the text of each cell goes."""
@@ -91,17 +94,17 @@ class Programs:
         return self._batcher.map(self._fill, squares)
 
     def _packed(
-        self, program: Callable[..., Any], crops: Sequence[Pixels]
+        self, program: Callable[..., Any], crops: Sequence[Pixels], side: int
     ) -> list[tuple[Any, Slices]]:
         """For each crop, of at most `side` pixels, the answer for its sheet and its place on it."""
 
         def draw(places: list[atlas.Place]) -> tuple[Pixels]:
-            sheet = np.full((self.side, self.side, 3), 128, np.uint8)
+            sheet = np.full((side, side, 3), 128, np.uint8)
             for crop, within in places:
                 sheet[within] = crops[crop]
             return (sheet,)
 
-        sheets = atlas.pack([crop.shape for crop in crops], self.side)
+        sheets = atlas.pack([crop.shape for crop in crops], side)
         answers = zip(sheets, self._batcher.map(program, map(draw, sheets)), strict=True)
         found = {crop: (answer, within) for places, answer in answers for crop, within in places}
         return [found[crop] for crop in range(len(crops))]

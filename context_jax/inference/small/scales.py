@@ -17,8 +17,9 @@ _LEAST_SIDE = 40  # Down to this, so that letters of half the picture are seen a
 _MOST_ZOOM, _MOST_ENLARGED = 2.5, 12_000_000
 _MARGIN, _BORDER = 16, 8
 _SCOUT_MARGIN = 8
+_SMALL_PICTURE, _SMALL_SHEET = 200**2, 224  # Or else most of its sheets would be blank.
 # The scout's hints are averaged over squares, which widens a sure one and drops a speck.
-_SPREAD, _SCOUTED = 33, 70
+_SPREAD, _SCOUTED = 33, 40
 _HINT, _SHARP = 20, 230  # Chances, of the area and of a stroke.
 
 _Cut = Callable[[Plane, int, int], list[Window]]
@@ -32,17 +33,18 @@ def look(programs: Programs, pixels: Pixels, with_cells: bool) -> tuple[list[Tex
     """
 
     size, count = pixels.shape[1::-1], math.prod(pixels.shape[:2])
+    side = min(programs.side, _SMALL_SHEET) if count <= _SMALL_PICTURE else programs.side
     program, cells = programs.describe if with_cells else programs.find, []
 
     def find(pictures: Sequence[Pixels], wanted: Sequence[Plane], cut: _Cut) -> list[Text]:
-        levels = _look_where(program, 2, pictures, wanted, cut, programs.side, _MARGIN)
+        levels = _look_where(program, 2, pictures, wanted, cut, side, _MARGIN)
         cells.extend(own.zoomed(*np.divide(size[::-1], x.shape[1:])) for x, own in levels)
         return [Text._make(x) for x, _ in levels]
 
     zoom = min(max(math.sqrt(_SURVEY_PIXELS / count), 0.5), 1)
     survey = pyramid(_zoomed(pixels, zoom))
     everywhere = [np.ones(x.shape[:2], np.uint8) for x in survey]
-    hints = _look_where(programs.scout, 1, survey, everywhere, boxes, programs.side, _SCOUT_MARGIN)
+    hints = _look_where(programs.scout, 1, survey, everywhere, boxes, side, _SCOUT_MARGIN)
     wanted = [above(cv2.blur(x[0], (_SPREAD,) * 2), _SCOUTED) for x, _ in hints]
     levels = find(survey, wanted, crops)
 
@@ -73,7 +75,7 @@ def _zoomed(pixels: Pixels, zoom: float) -> Pixels:
 
 
 def _look_where(
-    program: Callable[[list[Pixels]], list[Seen]],
+    program: Callable[[list[Pixels], int], list[Seen]],
     channels: int,
     pictures: Sequence[Pixels],
     wanted: Sequence[Plane],
@@ -88,7 +90,7 @@ def _look_where(
         for arrays, kind in ((pictures, cv2.BORDER_REPLICATE), (wanted, cv2.BORDER_CONSTANT))
     )
     windows = [(i, x) for i, plane in enumerate(wanted) for x in cut(plane, side, margin)]
-    answers = program([pictures[i][window.seen] for i, window in windows])
+    answers = program([pictures[i][window.seen] for i, window in windows], side)
     levels = [np.zeros((channels, *plane.shape), np.uint8) for plane in wanted]
     cells: list[list[Cells]] = [[] for _ in wanted]
     for (i, window), answer in zip(windows, answers, strict=True):

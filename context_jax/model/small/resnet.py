@@ -38,7 +38,11 @@ def features(
         change = conv(f"{name}.conv2", jax.nn.relu(conv(f"{name}.conv1", x, stride)))
         return jax.nn.relu(change + (conv(f"{name}.downsample.0", x, 2) if stride > 1 else x))
 
-    stages = [jax.nn.relu(_max_pool(conv("conv1", (image - _MEAN) / _DEVIATION, 2)))]
+    # Fused with what is before or after it, this takes a CPU half as long again.
+    kernel, bias = map(jnp.asarray, layers["conv1"])
+    pixels = jax.lax.optimization_barrier((image - _MEAN) / _DEVIATION)
+    first = jax.lax.optimization_barrier(products.centred_conv(pixels, kernel, dtype, 2))
+    stages = [jax.nn.relu(_max_pool(first) + bias)]
     for stage in ("layer1", "layer2", "layer3"):
         stages.append(block(f"{stage}.1", block(f"{stage}.0", stages[-1])))
     return stages[1:]

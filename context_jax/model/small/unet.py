@@ -27,7 +27,9 @@ class Conv(nnx.Module):
         if self.side == 1:
             y = products.matmul(x, self.kernel[...], self.dtype)
         else:
-            kernel = self.kernel[...].reshape(3, 3, x.shape[-1], -1)
+            kernel = self.kernel[...]
+            if kernel.ndim == 2:  # Or else `for_cpu` has transformed it.
+                kernel = kernel.reshape(3, 3, x.shape[-1], -1)
             y = products.centred_conv(x, kernel, self.dtype)
         return y + self.bias[...].astype(y.dtype)
 

@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     for name in ("backgrounds", "fonts", "words"):
         add(f"--{name}", default="", help=f"as data.synthetic.{name}")
     add("--styles", type=int, default=6000, help="of text to render, each in two scenes")
-    add("--steps", type=int, default=6000)
+    add("--steps", type=int, default=8000)
     add("--keep-samples", type=flags.local_path, help="a new .npz file, for further experiments")
     return parser
 

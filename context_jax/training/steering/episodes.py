@@ -79,3 +79,11 @@ def draw(samples: Samples, count: int, rng: np.random.Generator) -> Episodes:
     )
 
 
+def self_prompted(episodes: Episodes, where: Bool[np.ndarray, " b"]) -> Episodes:
+    """`where` the demonstration becomes the query itself, with its true labels."""
+    labels = np.stack([episodes.goes, ~episodes.goes], axis=-1)
+    shown, shares = (
+        np.where(where[:, None, None], own.repeat(_SHOWN_CELLS // _ASKED_CELLS, axis=1), other)
+        for own, other in ((episodes.asked, episodes.shown), (labels, episodes.shares))
+    )
+    return episodes._replace(shown=shown, shares=shares)
