@@ -48,7 +48,7 @@ class LinearFusion(Aggregation):
         self.answer_head = nnx.Linear(width, 1, rngs=rngs)
 
     def __call__(self, styles: Float[Array, "b q d"], context: Context) -> Float[Array, "b q"]:
-        asked, kinds = styles.shape[1], (context.shares > 0) @ jnp.array([1, 2])
+        asked, kinds = styles.shape[1], (jnp.asarray(context.shares) > 0) @ jnp.array([1, 2])
         labels = self.label_head(jnp.pad(kinds, [(0, 0), (0, asked)], constant_values=3))
         shown = context.styles * (kinds[..., None] > 0)
         cells = jnp.concatenate([shown, styles], axis=1) * styles.shape[-1] ** 0.5

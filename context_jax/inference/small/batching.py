@@ -40,7 +40,7 @@ class Batcher:
         return [answer.result() for _, answer in asked]
 
     def _run(self, program: Callable[..., Any], queue: _Queue) -> None:
-        batch = []
+        batch: list[tuple[Arrays, Future[Any]]] = []
         try:
             with self._starting, jax.set_mesh(self._mesh):
                 while queue and len(batch) < self._size:

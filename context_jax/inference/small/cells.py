@@ -26,7 +26,7 @@ class Cells(NamedTuple):
         return cls(np.zeros((0, 2)), np.zeros(0), np.zeros(0), np.zeros((0, 1), np.float32))
 
     def where(self, is_taken: Bool[np.ndarray, " n"]) -> Self:
-        return self._make(x[is_taken] for x in self)
+        return type(self)(*(x[is_taken] for x in self))
 
     def within(self, box: Slices) -> Self:
         first, last = np.array([(x.start, x.stop) for x in box]).T

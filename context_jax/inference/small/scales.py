@@ -34,7 +34,8 @@ def look(programs: Programs, pixels: Pixels, with_cells: bool) -> tuple[list[Tex
 
     size, count = pixels.shape[1::-1], math.prod(pixels.shape[:2])
     side = min(programs.side, _SMALL_SHEET) if count <= _SMALL_PICTURE else programs.side
-    program, cells = programs.describe if with_cells else programs.find, []
+    program = programs.describe if with_cells else programs.find
+    cells: list[Cells] = []
 
     def find(pictures: Sequence[Pixels], wanted: Sequence[Plane], cut: _Cut) -> list[Text]:
         levels = _look_where(program, 2, pictures, wanted, cut, side, _MARGIN)

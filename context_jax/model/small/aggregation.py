@@ -41,13 +41,14 @@ class Aggregation(nnx.Module):
 
     def __call__(self, styles: Float[Array, "b q d"], context: Context) -> Float[Array, "b q"]:
         """The logit that each cell's text is to go."""
+        shown, shares = map(jnp.asarray, context)
         # Each label weighs the same, however much text has it.
-        weights = context.shares / (context.shares.sum(axis=1, keepdims=True) + _TINY)
-        likeness = jnp.exp(_SHARPNESS * (product("bqd,bnd->bqn", styles, context.styles) - 1))
+        weights = shares / (shares.sum(axis=1, keepdims=True) + _TINY)
+        likeness = jnp.exp(_SHARPNESS * (product("bqd,bnd->bqn", styles, shown) - 1))
         votes = product("bqn,bnc->bqc", likeness, weights)
 
         # The mean of one style is long, and that of many is short.
-        means = product("bnc,bnd->bcd", weights, context.styles)
+        means = product("bnc,bnd->bcd", weights, shown)
         summary = jnp.concatenate([means, (means**2).sum(axis=-1, keepdims=True)], axis=-1)
         guesses = self.guess_head(jax.nn.gelu(self.summarize(jax.lax.collapse(summary, 1))))
         keys, biases = jnp.split(guesses.reshape(summary.shape), [-1], axis=-1)

@@ -31,13 +31,10 @@ def fit(
     schedule = optax.linear_onecycle_schedule(steps, _RATE, pct_start=0.05, pct_final=0.98)
 
     def loss(params: Params, batch: Episodes, key: Array) -> Float[Array, ""]:
-        def thinned(features: Float[Array, "b n f"]) -> Float[Array, "b n f"]:
-            is_kept = jax.random.uniform(key, (_BATCH, 1, features.shape[-1])) > _DROPPED
-            factors = (is_kept / (1 - _DROPPED)).at[..., :MEASURES].set(1)
-            return features * factors
-
-        batch = batch._replace(shown=thinned(batch.shown), asked=thinned(batch.asked))
-        logits = answers(nnx.merge(graph, params), batch)
+        is_kept = jax.random.uniform(key, (_BATCH, 1, batch.shown.shape[-1])) > _DROPPED
+        logits = answers(
+            nnx.merge(graph, params), batch, (is_kept / (1 - _DROPPED)).at[..., :MEASURES].set(1)
+        )
         errors = optax.sigmoid_binary_cross_entropy(logits, batch.goes)
         return jnp.average(errors, weights=batch.weights)
 
@@ -59,8 +56,12 @@ def fit(
     return params
 
 
-def answers(model: Aggregation, batch: Episodes) -> Float[Array, "b q"]:
-    shown, asked = (model.describe(jnp.asarray(x, jnp.float32)) for x in (batch.shown, batch.asked))
+def answers(
+    model: Aggregation, batch: Episodes, factors: Float[Array, "b 1 f"] | float = 1.0
+) -> Float[Array, "b q"]:
+    shown, asked = (
+        model.describe(jnp.asarray(x, jnp.float32) * factors) for x in (batch.shown, batch.asked)
+    )
     return model(asked, Context(shown, batch.shares))
 
 
