@@ -30,8 +30,8 @@ class Aggregation(nnx.Module):
         style, hidden = cfg.small.style_width, 4 * cfg.small.style_width
         self.embed, self.mix = dense(features, hidden), dense(hidden, hidden, gain=2**0.5)
         self.style_head = dense(hidden, style)
-        self.summarize = dense(2 * (style + 1), hidden, gain=4)
-        self.guess_head = dense(hidden, 2 * (style + 1), gain=0)
+        self.summarize = dense(2 * (style + 1), hidden, gain=4.0)
+        self.guess_head = dense(hidden, 2 * (style + 1), gain=0.0)
 
     def describe(self, features: Float[Array, "*cells f"]) -> Float[Array, "*cells d"]:
         """Styles, of unit length."""
