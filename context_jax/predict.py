@@ -8,7 +8,7 @@ import sys
 from context_jax.config import flags
 from context_jax.config.options import EXTRAS
 from context_jax.utils.errors import run_command
-from context_jax.utils.files import list_files, location
+from context_jax.utils.files import location
 
 _AREAS = {
     "mask": "exactly what to erase, in place of the text that the model finds",
@@ -28,19 +28,19 @@ def main() -> None:
 
     from context_jax.inference.area_files import AreaFiles
     from context_jax.inference.naming import in_shard, plan_jobs, protect_inputs, read_list
+    from context_jax.inference.recipe import Recipe, files_of
 
     extras = [kind for kind in EXTRAS if kind in args.also]
     listed = read_list(args.list) if args.list else []
     paths, output = [location(path) for path in args.paths], location(args.output)
     jobs = plan_jobs(paths, output, args.format == "png", extras, listed)
     areas = [AreaFiles(role, path) for role in _AREAS if (path := getattr(args, role))]
-    shown = list_files(args.demo) if args.demo and args.demo.is_dir() else []
+    shown = files_of(args.demo)
     read = [*(job.source for job in jobs), *shown, *(x for each in areas for x in each.files)]
     jobs = [job for job in jobs if in_shard(job, *args.shard)]
 
     from context_jax.inference.file_run import FileRun
     from context_jax.inference.predictor import Predictor
-    from context_jax.inference.recipe import Recipe
     from context_jax.parallel import compilation
     from context_jax.weights.loading import resolve
 

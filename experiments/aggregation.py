@@ -8,6 +8,7 @@ import argparse
 import dataclasses
 import statistics
 
+import einops
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +23,7 @@ from context_jax.training.steering.samples import Samples
 from context_jax.weights.loading import load_weights
 
 HELD_OUT = 0.1
-BLOCKS, HEADS = 2, 4
+BLOCKS, HEADS = 2, 2
 
 
 class Block(nnx.Module):
@@ -32,8 +33,12 @@ class Block(nnx.Module):
         self.down = nnx.Linear(2 * width, width, rngs=rngs)
 
     def __call__(self, x: Float[Array, "b n d"]) -> Float[Array, "b n d"]:
-        parts = self.qkv(jax.nn.standardize(x)).reshape(*x.shape[:2], 3, HEADS, -1)
-        x += self.out(jax.nn.dot_product_attention(*jnp.unstack(parts, axis=2)).reshape(x.shape))
+        # With the heads first, which on a CPU is several times as fast as `jax.nn`'s attention.
+        q, k, v = einops.rearrange(
+            self.qkv(jax.nn.standardize(x)), "b n (p h c) -> p (b h) n c", p=3, h=HEADS
+        )
+        mixed = jax.nn.softmax(q / q.shape[-1] ** 0.5 @ k.mT) @ v
+        x += self.out(einops.rearrange(mixed, "(b h) n c -> b n (h c)", h=HEADS))
         return x + self.down(jax.nn.gelu(self.up(jax.nn.standardize(x))))
 
 

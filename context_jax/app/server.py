@@ -11,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.middleware import Middleware
 from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import JSONResponse, Response
-from pydantic import BaseModel, Field, Json
+from pydantic import BaseModel, BeforeValidator, Field
 
 from context_jax.app import guard, uploads
 from context_jax.app.editing import Editor, Layer, Output, Stroke
@@ -31,7 +31,9 @@ class Upload(BaseModel, extra="forbid"):
     demo_image: UploadFile | None = None
     demo_erased: UploadFile | None = None
     demo_mask: UploadFile | None = None
-    demo_boxes: Json[Annotated[list[Box], Field(min_length=1, max_length=MOST_SHOTS)]] | None = None
+    demo_box: list[Annotated[Box, BeforeValidator(lambda x: str(x).split(","))]] = Field(
+        [], max_length=MOST_SHOTS
+    )
 
 
 class State(BaseModel):
@@ -74,11 +76,11 @@ def build(finder: Finder, labels: LabelFormat = LabelFormat()) -> FastAPI:  # no
         shown = finder.choices.get(form.demonstration or next(iter(finder.choices)))
         if shown is None:
             raise InputError(f"The demonstration must be one of: {', '.join(finder.choices)}.")
-        if form.demo_boxes:
+        if form.demo_box:
             if form.demo_erased or form.demo_mask:
-                raise InputError("Give demo_boxes or labels, not both.")
+                raise InputError("Give demo_box or labels, not both.")
             example = uploads.read_photo(form.demo_image) if form.demo_image else photo
-            shown = finder.pointed(example, form.demo_boxes)
+            shown = finder.pointed(example, form.demo_box)
         elif form.demo_image or form.demo_erased or form.demo_mask:
             own = form.demo_image and uploads.read_demonstration(
                 form.demo_image, form.demo_erased, form.demo_mask, labels

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from context_jax.utils.errors import InputError
@@ -23,12 +24,18 @@ class Recipe:
         """Differs whenever the results would."""
         options = {name: x for name, x in self.options.items() if name not in _NO_EFFECT}
         demo = location(x) if (x := self.options["demo"]) else None
-        shown = list_files(demo) if demo and demo.is_dir() else []
-        files = [(str(file.relative_to(demo)), digest(file)) for file in shown if demo]
+        files = [(str(x.relative_to(demo)), digest(x)) for x in files_of(demo) if demo]
         if isinstance(code := options["aggregation"], str):
             files.append((code, digest(location(code.rpartition(":")[0]))))
         facts = _digests(location(self.checkpoint)), files, sorted(options.items())
         return hashlib.sha256(repr(facts).encode()).hexdigest()
+
+
+def files_of(demo: Path | None) -> list[Path]:
+    """Those of a demonstration, which is a folder or one picture."""
+    if not (demo and demo.exists()):
+        return []
+    return list_files(demo) if demo.is_dir() else [demo]
 
 
 def follow[Loaded](load: Callable[..., Loaded], recipe: Recipe, fingerprint: str) -> Loaded:

@@ -1,7 +1,6 @@
 """Erasing only some of the text, with the shipped weights."""
 
 import io
-import json
 
 import jax
 import numpy as np
@@ -132,10 +131,10 @@ def test_the_page_takes_boxes_and_marks():
         return (Image.open(io.BytesIO(client.get(f"{picture}/files/{x}").content)) for x in kinds)
 
     client, files, kinds = connect(None), {"image": encode(QUERY[0])}, ("erased", "mask")
-    boxes = {"demo_boxes": json.dumps(BOXES[1:])}
+    boxes = {"demo_box": "80,168,304,216"}
     assert_only(1, *outputs(client, client.post("/api/pictures", files=files, data=boxes)))
-    for text in ("[]", "[[1,2]]", "no"):
-        assert client.post("/api/erase", files=files, data={"demo_boxes": text}).status_code == 422
+    for text in ("1,2", "9,9,1,1", "no"):
+        assert client.post("/api/erase", files=files, data={"demo_box": text}).status_code == 422
 
     client, kinds = connect("red_box"), ("erased",)
     stroke = {"tool": "mark", "radius": 24, "points": [[100, 64], [284, 64]]}

@@ -178,11 +178,11 @@ function steer(fields) {
 /** The picture becomes the demonstration. Each further stroke on it adds a kind of text. */
 async function point({ radius, points }) {
   if (!viewer.picture) return;
-  const [picture, fields] = [current, new Map(demonstration)];
+  const picture = current;
   const edges = (pick, margin) => [0, 1].map((axis) => Math.round(pick(...points.map((x) => x[axis])) + margin));
-  const earlier = fields.get("demo_image") === picture.file ? JSON.parse(fields.get("demo_boxes")) : [];
-  const boxes = [...earlier, [...edges(Math.min, -radius - 1), ...edges(Math.max, radius + 1)]];
-  await steer([["demo_image", picture.file], ["demo_boxes", JSON.stringify(boxes)]]);
+  const box = [...edges(Math.min, -radius - 1), ...edges(Math.max, radius + 1)];
+  const isShown = new Map(demonstration).get("demo_image") === picture.file;
+  await steer([...(isShown ? demonstration : [["demo_image", picture.file]]), ["demo_box", box.join()]]);
   if (current !== picture) chooseTool("compare");
 }
 

@@ -12,7 +12,7 @@ from context_jax.inference.small.planes import Plane, Text, grown, patches_of
 from context_jax.inference.small.programs import Programs
 from context_jax.utils.errors import InputError
 
-_UNLIKE = -1.5  # A logit. Text between this and 0 might be more of what is meant.
+_UNLIKE = -1.0  # A logit. Text between this and 0 might be more of what is meant.
 
 
 def label(programs: Programs, cells: Cells, text: Text, boxes: Sequence[Plane]) -> Plane:

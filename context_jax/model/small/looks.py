@@ -30,7 +30,9 @@ class Context(NamedTuple):
 
 
 def looks_of(
-    image: UInt8[Array, "b h w 3"], logits: Float[Array, "b h w 2"], backbone: Sequence[Map]
+    image: UInt8[Array, "b h w 3"],
+    logits: Float[Array, "b h w 2"],
+    backbone: Sequence[Float[Array, "b _ _ _"]],
 ) -> Looks:
     """The backbone knows the shapes of letters, but little of their exact colours and edges."""
     chances = jax.nn.sigmoid(logits)
@@ -45,7 +47,9 @@ def looks_of(
     return Looks(jnp.concatenate(parts, axis=-1), shrink(strokes, CELL)[..., 0])
 
 
-def _zone_sums(pixels: Map, strokes: Map, area: Map) -> Float[Array, "b rows cols 4*7"]:
+def _zone_sums(
+    pixels: Float[Array, "b h w 3"], strokes: Float[Array, "b h w 1"], area: Float[Array, "b h w 1"]
+) -> Float[Array, "b rows cols 4*7"]:
     """In the strokes' cores, their rims, the rest of their area, and the ground around that."""
     near = _grown(strokes, 1)
     zones = jnp.concatenate(

@@ -23,7 +23,7 @@ class Conv(nnx.Module):
         self.kernel = nnx.Param(start(rngs.params(), (side * side * inputs, outputs)))
         self.bias = nnx.Param(jnp.zeros(outputs))
 
-    def __call__(self, x: Map) -> Float[Array, "b y x out"]:
+    def __call__(self, x: Float[Array, "*b c"]) -> Float[Array, "*b out"]:
         if self.side == 1:
             y = products.matmul(x, self.kernel[...], self.dtype)
         else:
