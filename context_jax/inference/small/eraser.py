@@ -93,6 +93,8 @@ class SmallEraser:
         seen = pixels if canvas == image.size else resized(pixels, canvas)
         levels, cells = scales.look(self._programs, seen, with_cells)
         text = decide(levels, self.options.threshold)
+        if not text.area.any():
+            return text, cells
         margin = max(self.options.dilation - 1, 0)  # The area has one pixel of margin already.
         # Text may fill a small picture, and some of its ground has to be left to fill from.
         areas = without_islands(grown(text.area, margin)), text.area

@@ -43,10 +43,11 @@ class Programs:
         # NaN would pass for "no text".
         if not all(np.isfinite(np.asarray(x)).all() for x in jax.tree.leaves(weights.params)):
             raise InputError("The model's output is not a number: its weights are damaged.")
-        cfg, arrays = weights.config, (weights.params, backbone.load(weights.config.small.backbone))
-        if (sharding.platform(mesh), cfg.dtype) == ("cpu", "float32"):
-            arrays = for_cpu(arrays)
-        params, layers = jax.device_put(arrays, NamedSharding(mesh, jax.P()))
+        (cfg, params), layers = weights, backbone.load(weights.config.small.backbone)
+        if (sharding.platform(mesh), cfg.dtype) == ("cpu", "float32") and "find" in params:
+            # The other parts would gain little, and take seconds longer to compile.
+            params, layers = params | {"find": for_cpu(params["find"])}, for_cpu(layers)
+        params, layers = jax.device_put((params, layers), NamedSharding(mesh, jax.P()))
         self._scout, self._steer, self._fill = (
             functools.partial(x, cfg, params) for x in (scout, steer, fill)
         )

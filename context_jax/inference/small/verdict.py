@@ -30,6 +30,8 @@ def decide(levels: Sequence[Text], threshold: float) -> Text:
         patches = _patches_of_text(area, levels[i], neighbours, needed)
         return Text._make(plane & patches for plane in levels[i])
 
+    if max(plane.max() for level in levels for plane in level) <= 255 * threshold**_AREA:
+        return Text(*np.zeros((2, *levels[0].area.shape), np.uint8))
     merged = vouched_for(len(levels) - 1)
     for finer in map(vouched_for, reversed(range(len(levels) - 1))):
         merged = _sharper(finer, merged.resized(finer.area.shape[::-1]))

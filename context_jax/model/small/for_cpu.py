@@ -7,12 +7,12 @@ import numpy as np
 
 from context_jax.kernels import winograd
 
-_LEAST_WIDTH = 32  # Narrower layers gain too little for the longer compilation.
+_LEAST_WIDTH = 64  # Narrower layers gain too little for the longer compilation.
 _BLOCK_LAYERS = "first", "last"  # Those of a U-Net, whose kernels are kept as matrices.
 
 
 def for_cpu[Tree](weights: Tree) -> Tree:
-    """Of the network or its backbone. Each 3 x 3 layer that keeps its width has a stride of 1."""
+    """Of a U-Net or the backbone. Each 3 x 3 layer that keeps its width has a stride of 1."""
 
     def transformed(path: tuple, array: Any) -> Any:
         width = array.shape[-1]
