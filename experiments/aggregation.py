@@ -19,7 +19,7 @@ from context_jax.config import ModelConfig
 from context_jax.model.small.aggregation import Aggregation
 from context_jax.model.small.looks import Context
 from context_jax.training.steering import episodes, fit
-from context_jax.training.steering.samples import Samples
+from context_jax.training.steering.specimens import Samples
 from context_jax.weights.loading import load_weights
 
 HELD_OUT = 0.1
@@ -109,15 +109,18 @@ def main() -> None:
     others = episodes.draw(test, 2000, np.random.default_rng(0))
     itself = episodes.self_prompted(others, np.ones(2000, bool))
 
-    print("| Model | Right, % | Gain |\n|---|---|---|")
+    keeping = 100 * np.average(~others.goes, weights=others.weights)
+    print(f"Keeping all text is right for {keeping:.1f}%.\n")
+    print("| Model | Cells | Pieces | Gain |\n|---|---|---|---|")
     for name, (variant, self_prompt) in VARIANTS.items():
-        scores, gains = [], []
+        cells, pieces, gains = [], [], []
         for seed in range(args.seeds):
             model = variant(cfg, rngs=nnx.Rngs(seed))
             fit.fit(model, train, args.steps, seed, self_prompt)
-            scores.append(fit.accuracy(model, others))
-            gains.append(fit.accuracy(model, itself) - scores[-1])
-        print(f"| {name} | {spread(scores)} | {spread(gains, '+')} |", flush=True)
+            cells.append(fit.accuracy(model, others))
+            pieces.append(fit.accuracy(model, others, episodes.ASKED_CELLS))
+            gains.append(fit.accuracy(model, itself, episodes.ASKED_CELLS) - pieces[-1])
+        print(f"| {name} | {spread(cells)} | {spread(pieces)} | {spread(gains, '+')} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -87,7 +87,7 @@ def build(finder: Finder, labels: LabelFormat = LabelFormat()) -> FastAPI:  # no
             )
             if not (own and finder.has_labels(own)):
                 raise InputError(f"A demonstration needs a picture, and {finder.labels_needed}.")
-            shown = [own]
+            finder.predictor.check(shown := [own], "the demonstration")
         return Editor(finder, photo, uploads.name_of(form.image), shown)
 
     def state(id: str, changed: Box | None) -> State:

@@ -91,7 +91,7 @@ def _at_test_size(predictor: Predictor, has_own_demo: bool) -> Predictor:
         dataclasses.replace(predictor.options, size=paper.TEST_SIZE),
         predictor.demonstrations,
     )
-    shown = shown if has_own_demo else built_in(model, paper.TEST_SIZE, len(shown))
+    shown = shown if has_own_demo else built_in(model, paper.TEST_SIZE, len(shown), options.marks)
     return Predictor(predictor.weights, sharding.local_mesh(), options, shown)
 
 
@@ -110,8 +110,8 @@ def _reader(source: Source) -> readable.Reader | None:
 def _usual_demo(cfg: EvaluateConfig, predictor: Predictor, source: Source) -> str:
     """The small network is scored as `predict` runs it, unless only an example can set the task."""
     has_task = source.notes(0).task or source.partner(0) is not None
-    is_shown = has_task or cfg.fallback_demo or cfg.predict.shots
-    return "random" if is_shown or predictor.config.network == "paper" else "built-in"
+    is_shown = (has_task or predictor.config.network == "paper") and not cfg.predict.marks
+    return "random" if is_shown else "built-in"
 
 
 def _trials(

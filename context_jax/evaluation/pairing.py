@@ -48,12 +48,15 @@ class RandomExamples:
         _, task, origin = source.notes(index)
         origin = "" if self.includes_query else origin
         # A task, such as PromptText's, is worth showing even without one of the labels.
-        needed = frozenset() if task else self.model.reads
+        # To the small network, either label says all.
+        needed = frozenset() if task or self.model.network == "small" else self.model.reads
         # The built-in scenes show no task, so the query's own set is a better last resort.
         for pool in dict.fromkeys([*self.pools, source] if task else self.pools):
             if pool.task not in ("", task):
                 continue
-            if not needed <= pool.labels or bool(task) != bool(pool.notes(0).task):
+            if not (pool.labels and needed <= pool.labels) or bool(task) != bool(
+                pool.notes(0).task
+            ):
                 continue
             for pick in map(int, _shuffled(len(pool), rng)):
                 notes = pool.notes(pick)

@@ -1,6 +1,7 @@
 """The examples that show the model its task: the user's own, or rendered ones."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from context_jax.imaging.flat_field import as_seen
 from context_jax.imaging.images import TEXT, Triplet
 from context_jax.inference.tiling import Tiling
 from context_jax.utils.errors import InputError
+from context_jax.utils.files import location
 
 _LEAST_PHOTO_SIZE = 448  # Painter's. Models of smaller panels are toys, trained on gradients.
 _SCENES = SyntheticConfig(
@@ -28,13 +30,29 @@ _SCENES = SyntheticConfig(
 )
 
 
-def check_choice(demo: Path | None, boxes: Sequence[object] | None, marks: str | None) -> None:
-    if boxes is not None and not (boxes and demo and not demo.is_dir()):
+def checked(
+    demo: object, boxes: Iterable[Iterable[float]] | None, marks: str | None
+) -> tuple[Path | None, list[tuple[float, ...]] | None]:
+    """The demonstration's full path, and its boxes as plain numbers."""
+    if not isinstance(demo, str | os.PathLike | None):
+        raise InputError(
+            f"A demonstration is the path of a file or folder, not {type(demo).__name__}."
+        )
+    path = Path(location(demo)).absolute() if demo else None
+    try:
+        listed = None if boxes is None else [tuple(map(float, box)) for box in boxes]
+    except (TypeError, ValueError) as error:
+        raise InputError("demo_boxes must be a list of (left, top, right, bottom).") from error
+    if listed is not None and not (listed and path and not path.is_dir()):
         raise InputError("--demo-box needs a box, and one picture as --demo.")
-    if demo and boxes is None and demo.is_file():
-        raise InputError(f"Say which text in {demo} is meant: --demo-box=LEFT,TOP,RIGHT,BOTTOM.")
-    if demo and marks:
+    if path and not listed and path.is_file():
+        raise InputError(
+            f"{demo} is no folder of examples. With a picture, predict and the page need "
+            "--demo-box=LEFT,TOP,RIGHT,BOTTOM."
+        )
+    if path and marks:
         raise InputError("--demo and --marks both say which text goes. Give one of them.")
+    return path, listed
 
 
 def built_in(

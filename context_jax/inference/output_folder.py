@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import IO, Any
 
+from context_jax.config.options import EXTRAS
 from context_jax.inference import journal
 from context_jax.inference.bucket_records import BucketJournal, BucketLedger
 from context_jax.inference.ledger import Ledger, Stamp
@@ -60,8 +61,11 @@ class OutputFolder:
     ) -> None:
         with writing(f"The results of {job.source}"):
             self._ledger.write(files, job.source, stamp)
-            # These would pass for another image's, or for a page that is gone.
+            # These would pass for another image's, for a page that is gone, or for these results.
             kinds = {name.partition("/")[0] for name in files}
+            earlier = self._journal.earlier.get(job.name)
+            if files and earlier and earlier.stamp != str(stamp):
+                kinds.update(EXTRAS)
             for output in self._earlier(job, kinds) - set(files):
                 self._ledger.withdraw(output, job.source)
         archive = job.name if job.is_archive else ""
@@ -71,7 +75,7 @@ class OutputFolder:
         """Results of what the input used to hold go. One that cannot be read keeps its own."""
         with contextlib.suppress(InputError, OSError):
             now = digest(job.source)
-            for output in self._earlier(job, self._kinds):
+            for output in self._earlier(job, {*self._kinds, *EXTRAS} if self._kinds else ()):
                 self._ledger.withdraw(output, job.source, unless_from=now)
         self._journal.add([row])
 

@@ -28,7 +28,6 @@ from context_jax.kernels import card
 from context_jax.model.small.looks import Context
 from context_jax.parallel import sharding
 from context_jax.utils.errors import InputError
-from context_jax.utils.files import location
 from context_jax.utils.threads import with_groups
 from context_jax.weights import Weights
 from context_jax.weights.loading import load_weights, resolve
@@ -65,7 +64,7 @@ class Predictor:
         checkpoint: str | os.PathLike[str] = DEFAULT_CHECKPOINT,
         *,
         demo: str | os.PathLike[str] | None = None,
-        demo_boxes: Sequence[Sequence[float]] | None = None,
+        demo_boxes: Iterable[Iterable[float]] | None = None,
         demo_labels: LabelFormat = LabelFormat(),  # noqa: B008
         shots: int | None = None,
         double: bool = False,
@@ -99,6 +98,7 @@ class Predictor:
             batch_size: Tiles for each device at a time.
             aggregation: The class, or "FILE.py:Class", if the model has one of its own.
         """
+        demo, demo_boxes = demos.checked(demo, demo_boxes, marks)
         keywords = {name: x for name, x in locals().items() if name not in ("cls", "checkpoint")}
         cfg = PredictConfig(
             size=size,
@@ -113,7 +113,6 @@ class Predictor:
             batch_size=batch_size,
             aggregation=str(aggregation) if aggregation else None,
         )
-        demos.check_choice(demo := location(demo) if demo else None, demo_boxes, marks)
         shown = demos.from_folder(demo, demo_labels, cfg.shots) if demo and not demo_boxes else []
         model, params = load_weights(checkpoint := resolve(checkpoint), aggregation)
         shown = shown or demos.built_in(model, cfg.panel_size(model), cfg.shots or 1, marks)
@@ -126,9 +125,8 @@ class Predictor:
         mesh = sharding.local_mesh()
         predictor = cls(place_on_devices(Weights(model, params), mesh), mesh, cfg, shown)
         if demo and demo_boxes:
-            predictor._show([predictor.pointed(demo, list(demo_boxes))])
-        if (context := predictor.context) and not np.any(context.shares):
-            raise InputError(f"The model sees none of the text that {demo} labels.")
+            predictor._show([predictor.pointed(demo, demo_boxes)])
+        predictor.check(predictor.demonstrations, str(demo))
         predictor._recipe = Recipe(checkpoint, keywords)
         return predictor
 
@@ -225,6 +223,14 @@ class Predictor:
     def each(self, images: Iterable[ImageLike]) -> Iterator[Prediction[Any] | InputError]:
         """As a call on an iterator, but a bad image gives its error in its place."""
         return self._predict(images, self.query, goes_on=True)
+
+    def check(self, demonstrations: Sequence[Triplet], name: str) -> None:
+        """Refuses demonstrations that the small network could follow only by erasing nothing."""
+        context = (
+            self._erase.context(demonstrations) if isinstance(self._erase, SmallEraser) else None
+        )
+        if context and not np.any(context.shares):
+            raise InputError(f"The model sees none of the text that {name} labels.")
 
     def pointed(self, image: ImageLike, boxes: Sequence[Sequence[float]]) -> Triplet:
         """A demonstration that labels the text in `boxes`, and all in `image` that is like it."""

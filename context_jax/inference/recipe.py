@@ -18,16 +18,18 @@ class Recipe:
 
     def __init__(self, checkpoint: str | os.PathLike[str], options: dict[str, Any]) -> None:
         self.checkpoint, self.options = os.fspath(checkpoint), options
+        # Now, since a predictor has read them and will not notice a change.
+        demo = location(x) if (x := options["demo"]) else None
+        self._shown = demo and [(str(x.relative_to(demo)), digest(x)) for x in files_of(demo)]
         _processes.add(os.getpid())
 
     def fingerprint(self) -> str:
         """Differs whenever the results would."""
         options = {name: x for name, x in self.options.items() if name not in _NO_EFFECT}
-        demo = location(x) if (x := self.options["demo"]) else None
-        files = [(str(x.relative_to(demo)), digest(x)) for x in files_of(demo) if demo]
+        files = []
         if isinstance(code := options["aggregation"], str):
             files.append((code, digest(location(code.rpartition(":")[0]))))
-        facts = _digests(location(self.checkpoint)), files, sorted(options.items())
+        facts = _digests(location(self.checkpoint)), self._shown, files, sorted(options.items())
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
 
@@ -42,7 +44,7 @@ def follow[Loaded](load: Callable[..., Loaded], recipe: Recipe, fingerprint: str
     """Unpickles a predictor."""
     if _processes - {os.getpid()}:
         raise InputError('JAX hangs in a forked process. Use the start method "spawn".')
-    if recipe.fingerprint() != fingerprint:
+    if Recipe(recipe.checkpoint, recipe.options).fingerprint() != fingerprint:
         raise InputError(
             f"{recipe.checkpoint} or its demonstrations have changed since the predictor was "
             "pickled. Load it again."

@@ -409,5 +409,10 @@ def test_a_click_on_one_word_steers_this_picture_and_the_next(page, site):
     drag(page, [on_screen(page, (128, 64))])
     expect(page.get_by_role("radio", name="Compare")).to_be_checked()
     assert is_erased(*first) == [1, 0]
+    press(page, "Undo")
+    settle(page)
+    assert min(is_erased(*first)) > 0.8
+    page.get_by_role("radio", name="Point").check()
+    drag(page, [on_screen(page, (128, 64))])
     choose(page, as_file(second[0]))
     assert is_erased(*second) == [1, 0]

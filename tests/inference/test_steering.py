@@ -1,6 +1,7 @@
 """Erasing only some of the text, with the shipped weights."""
 
 import io
+import pickle
 
 import jax
 import numpy as np
@@ -14,7 +15,7 @@ from support import call_main, encode
 from context_jax import InputError, Predictor
 from context_jax.app import server
 from context_jax.app.finding import Finder
-from context_jax.inference.small import scales
+from context_jax.inference.small import drawn_marks, scales
 
 pytestmark = [pytest.mark.usefixtures("one_device"), needs_backbone]
 
@@ -46,6 +47,44 @@ def test_one_kind_of_text_by_itself_asks_for_no_other(tmp_path):
     assert_only(0, *Predictor.load(demo=folder)(QUERY[0]))
 
 
+def test_an_erased_version_labels_even_a_faint_watermark(tmp_path):
+    def marked(words):
+        sign, kept = write(sky(384, 256), words, 36, (0.5, 0.75), fill=(150, 0, 0))
+        opaque, strokes = write(sign, "Stock photo", 40, (0.5, 0.25))
+        return Image.blend(sign, opaque, 0.18), sign, strokes, kept
+
+    for role, picture in zip(("image", "erased"), marked("Book store"), strict=False):
+        (tmp_path / role).mkdir()
+        picture.save(tmp_path / role / "a.png")
+    image, _, *strokes = marked("Open today")
+    assert_only(0, *Predictor.load(demo=tmp_path)(image), (image, *strokes))
+    (tmp_path / "erased/a.png").write_bytes((tmp_path / "image/a.png").read_bytes())
+    with pytest.raises(InputError, match="sees none of the text"):
+        Predictor.load(demo=tmp_path)
+
+
+def test_a_pickle_knows_the_demonstration_that_was_read(tmp_path):
+    predictor = Predictor.load(demo=demo(tmp_path, *SHOWN[:2]))
+    assert_only(0, *pickle.loads(pickle.dumps(predictor))(QUERY[0]))
+    demo(tmp_path, SHOWN[0], SHOWN[2])
+    with pytest.raises(InputError, match="have changed"):
+        pickle.loads(pickle.dumps(predictor))
+
+
+@pytest.mark.parametrize("ground", ["grey", (230, 140, 40), (170, 90, 70)])
+def test_marks_may_touch_and_a_red_board_is_none(ground):
+    picture, strokes = Image.new("RGB", (300, 200), ground), np.zeros((200, 300), np.uint8)
+    draw, places = ImageDraw.Draw(picture), ((32, 60), (32, 160), (130, 100))
+    for left in (10, 108):
+        draw.rectangle((left, 20, left + 100, 44), outline="red", width=4)
+    draw.rectangle((40, 90, 200, 170), "red")
+    draw.rectangle((90, 115, 110, 145), "white")
+    for y, x in places:
+        strokes[y - 3 : y + 3, x - 3 : x + 3] = 255
+    meant = drawn_marks.find(np.asarray(picture), strokes, "red_box").meant
+    assert [meant[place] for place in places] == [255, 255, 0]
+
+
 def test_demonstrations_add_up(tmp_path):
     for name, fill in {"a.png": "white", "b.png": (150, 0, 0)}.items():
         demo(tmp_path, *write(sky(384, 256), "Summer sale", 36, fill=fill), name)
@@ -64,7 +103,7 @@ def test_a_demonstration_is_read_once(tmp_path, monkeypatch):
 @pytest.mark.parametrize("index", [0, 1])
 def test_a_box_makes_the_demonstration(tmp_path, index):
     SHOWN[0].save(path := tmp_path / "shown.png")
-    assert_only(index, *Predictor.load(demo=path, demo_boxes=[BOXES[index]])(QUERY[0]))
+    assert_only(index, *Predictor.load(demo=path, demo_boxes=np.array([BOXES[index]]))(QUERY[0]))
 
 
 def test_more_of_the_boxed_text_is_not_taken_for_text_to_keep():
@@ -76,16 +115,26 @@ def test_more_of_the_boxed_text_is_not_taken_for_text_to_keep():
 def test_the_command_makes_its_results_again_for_another_box_or_picture(tmp_path):
     QUERY[0].save(query := tmp_path / "a.png")
 
-    def run(shown, box):
+    def run(shown, box, *more):
         shown.save(tmp_path / "shown.png")
         flags = f"--demo={tmp_path}/shown.png", f"--demo-box={','.join(map(str, box))}"
         with pytest.raises(SystemExit, match="0"):
-            call_main("predict", query, *flags, f"--output={tmp_path}/clean")
+            call_main("predict", query, *flags, *more, f"--output={tmp_path}/clean")
         return (Image.open(tmp_path / "clean" / x / "a.png") for x in ("erased", "mask"))
 
-    assert_only(0, *run(SHOWN[0], BOXES[0]))
+    assert_only(0, *run(SHOWN[0], BOXES[0], "--also=area"))
+    assert (area := tmp_path / "clean/area/a.png").exists()
     assert_only(1, *run(SHOWN[0], BOXES[1]))
+    assert not area.exists()
     assert_only(0, *run(write(sky(384, 256), "Book store", 36, (0.5, 0.75))[0], BOXES[1]))
+
+
+def test_a_misspelt_demonstration_does_not_pass_for_none(tmp_path):
+    QUERY[0].save(query := tmp_path / "a.png")
+    with pytest.raises(SystemExit, match="0"):
+        call_main("predict", query, f"--output={tmp_path}/clean")
+    with pytest.raises(InputError, match="does not exist"):
+        call_main("predict", query, f"--demo={tmp_path}/exampels", f"--output={tmp_path}/clean")
 
 
 def test_an_example_that_cannot_be_followed_is_refused(tmp_path):
@@ -96,6 +145,8 @@ def test_an_example_that_cannot_be_followed_is_refused(tmp_path):
         ({"demo": path, "demo_boxes": [(0, 110, 60, 140)]}, r"no text in \[0, 110, 60, 140\]"),
         ({"demo": path, "demo_boxes": [(900, 0, 950, 9)]}, "outside its 384x256 image"),
         ({"demo": path}, "--demo-box=LEFT"),
+        ({"demo": path, "demo_boxes": BOXES[0]}, "must be a list"),
+        ({"demo": SHOWN[0], "demo_boxes": BOXES}, "not Image"),
         ({"demo_boxes": BOXES}, "one picture as --demo"),
         ({"demo": path, "demo_boxes": BOXES, "checkpoint": TINY}, "needs labelled examples"),
         ({"demo": demo(tmp_path, SHOWN[0], misplaced)}, "sees none of the text"),
@@ -135,6 +186,8 @@ def test_the_page_takes_boxes_and_marks():
     assert_only(1, *outputs(client, client.post("/api/pictures", files=files, data=boxes)))
     for text in ("1,2", "9,9,1,1", "no"):
         assert client.post("/api/erase", files=files, data={"demo_box": text}).status_code == 422
+    unseen = {"demo_image": encode(SHOWN[0]), "demo_erased": encode(SHOWN[0])}
+    assert client.post("/api/erase", files=files | unseen).status_code == 422
 
     client, kinds = connect("red_box"), ("erased",)
     stroke = {"tool": "mark", "radius": 24, "points": [[100, 64], [284, 64]]}

@@ -13,7 +13,7 @@ from context_jax.config import ModelConfig, SmallConfig
 from context_jax.model.small.aggregation import Aggregation
 from context_jax.model.small.looks import MEASURES
 from context_jax.training.steering import episodes, fit
-from context_jax.training.steering.samples import Samples
+from context_jax.training.steering.specimens import Samples
 from context_jax.weights.loading import load_weights
 
 pytestmark = pytest.mark.usefixtures("quick_compiling", "one_device")
@@ -61,4 +61,4 @@ def test_the_command_changes_only_the_steering_and_feeds_the_ablation(
 
     monkeypatch.setattr(sys, "argv", ["aggregation.py", str(kept), "--steps=20", "--seeds=2"])
     runpy.run_path(str(ROOT / "experiments" / "aggregation.py"), run_name="__main__")
-    assert capsys.readouterr().out.count("±") == 8
+    assert capsys.readouterr().out.count("±") == 12

@@ -22,6 +22,7 @@ let server = null; // What it offers.
 let current = null; // It stays until another has opened, so that a bad file loses nothing.
 let opening = null;
 let demonstration = [];
+const pointings = []; // For each use of Point, what undoing it goes back to.
 let downloaded = null; // The strokes of the last download.
 let tasks = 0;
 let retry = null;
@@ -53,7 +54,7 @@ function render() {
   [$("#status").dataset.kind, $("#status").textContent] = status();
   for (const id of ["#controls", "#download", "#more"]) $(id).disabled = !isReady;
   $("#size").disabled = viewer.tool === "compare";
-  $("#undo").disabled = !current?.strokes.length;
+  $("#undo").disabled = !current?.strokes.length && !isPointLast();
   $("#redo").disabled = !current?.undone.length;
   $("#reset").disabled = !current?.state.erased;
   $("#highlight").ariaPressed = viewer.isHighlighted;
@@ -182,8 +183,16 @@ async function point({ radius, points }) {
   const edges = (pick, margin) => [0, 1].map((axis) => Math.round(pick(...points.map((x) => x[axis])) + margin));
   const box = [...edges(Math.min, -radius - 1), ...edges(Math.max, radius + 1)];
   const isShown = new Map(demonstration).get("demo_image") === picture.file;
+  const before = demonstration;
   await steer([...(isShown ? demonstration : [["demo_image", picture.file]]), ["demo_box", box.join()]]);
-  if (current !== picture) chooseTool("compare");
+  if (demonstration === before) return; // It was refused.
+  pointings.push({ before, after: demonstration, file: picture.file, strokes: current.strokes.length });
+  chooseTool("compare");
+}
+
+function isPointLast() {
+  const last = pointings.at(-1);
+  return last?.after === demonstration && last.file === current.file && last.strokes >= current.strokes.length;
 }
 
 function showOwnFields() {
@@ -194,7 +203,7 @@ const CLICKS = {
   open: () => $("#file").click(),
   choose: () => $("#file").click(),
   example: () => attempt(async () => open(new File([(await request("example.jpg")).body], "example.jpg"))),
-  undo: () => edit(() => current.undo()),
+  undo: () => (isPointLast() ? steer(pointings.pop().before) : edit(() => current.undo())),
   redo: () => edit(() => current.redo()),
   reset: () => edit(() => current.add({ tool: "restore_all" })),
   in: () => viewer.zoomBy(1.5),

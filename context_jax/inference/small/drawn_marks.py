@@ -1,5 +1,6 @@
 """Finds the paper's marks where they are drawn on a picture. The small network needs only that."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import cv2
@@ -10,8 +11,7 @@ from context_jax.inference.small.planes import Pixels, Plane, grown
 
 _NEAR = 70  # Levels from the pure colour, in each channel. It admits the reds of paint programs.
 _LEAD = 70  # Of the colour's channel over the others, in a line that JPEG has dulled.
-_MOST_INK = 0.3  # Of what an outline encloses. A coloured board or a letter has more.
-_LEAST_SIDE = 12
+_LEAST_SIDE = 10
 _BLEED = 2
 
 
@@ -20,27 +20,38 @@ class Marks(NamedTuple):
     meant: Plane
 
 
-def find(pixels: Pixels, name: str) -> Marks:
+def find(pixels: Pixels, strokes: Plane, name: str) -> Marks:
     """`name` is such as "red_box"."""
     color, kind = name.split("_")
-    own = np.argmax(pure := np.array(COLORS[color]))
+    own = np.argmax(levels := np.array(COLORS[color]))
+    pure = cv2.inRange(pixels, levels - _NEAR, levels + _NEAR)
     if kind == "stroke":
-        ink = cv2.inRange(pixels, pure - _NEAR, pure + _NEAR)
-        return Marks(grown(ink, _BLEED), grown(ink, 4 * _BLEED))
+        return Marks(grown(pure, _BLEED), grown(pure, 4 * _BLEED))
     others = np.maximum(pixels[..., own - 1], pixels[..., own - 2])
-    colored = cv2.inRange(cv2.subtract(pixels[..., own], others), np.array(_LEAD), np.array(255))
-    count, patches, facts, _ = cv2.connectedComponentsWithStats(colored)
-    ink, meant = np.zeros((2, *colored.shape), np.uint8)
-    for patch in range(1, count):
-        left, top, width, height, size = facts[patch]
-        if min(width, height) >= _LEAST_SIDE:
-            box = np.s_[top : top + height, left : left + width]
-            line = (patches[box] == patch) * np.uint8(255)
-            hull = cv2.convexHull(cv2.findNonZero(line))
-            # Most of the way round, as a hand draws it.
-            rim = cv2.polylines(np.zeros_like(line), [hull], True, (255,))
-            is_closed = cv2.countNonZero(rim & grown(line, _BLEED)) > 0.85 * cv2.countNonZero(rim)
-            if is_closed and size < _MOST_INK * cv2.contourArea(hull):
+    dulled = cv2.inRange(cv2.subtract(pixels[..., own], others), np.array(_LEAD), np.array(255))
+    ink, meant = np.zeros((2, *pure.shape), np.uint8)
+    for colored in (pure, dulled):  # On a ground of a like hue, only the pure colour stands out.
+        for box, line, inside in _outlines(colored):
+            if (strokes[box] & inside & ~grown(line, _BLEED)).any():
                 ink[box] |= line
-                meant[box] |= cv2.fillConvexPoly(rim, hull, (255,))
+                meant[box] |= line | inside
     return Marks(grown(ink, _BLEED), grown(meant, _BLEED))
+
+
+def _outlines(colored: Plane) -> Iterator[tuple[tuple[slice, slice], Plane, Plane]]:
+    """For each hole with a thin line around it: a box, and in that the line and the hole."""
+    closed = ~grown(~grown(colored, _BLEED), _BLEED)
+    contours, tree = cv2.findContours(closed, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    for contour, (*_, parent) in zip(contours, tree[0] if contours else (), strict=True):
+        x, y, width, height = cv2.boundingRect(contour)
+        if parent < 0 or min(width, height) < _LEAST_SIDE:
+            continue
+        thickest = 4 + min(width, height, 160) // 8
+        left, top = (max(edge - 2 * thickest, 0) for edge in (x, y))
+        box = np.s_[top : y + height + 2 * thickest, left : x + width + 2 * thickest]
+        inside = cv2.fillPoly(np.zeros_like(closed[box]), [contour - (left, top)], (255,))
+        near = grown(inside, thickest)
+        beyond = grown(near, 1) & ~near
+        # Or else it is a light letter on a coloured board.
+        if cv2.countNonZero(beyond & closed[box]) <= cv2.countNonZero(beyond) / 2:
+            yield box, closed[box] & near & (~inside | grown(~inside, 1)), inside

@@ -1,5 +1,6 @@
 """From a query to its prediction: find the text at every scale, choose, and fill what goes."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -42,7 +43,12 @@ class SmallEraser:
             return None
         read, context = self._last_read
         if list(map(id, read)) != list(map(id, demonstrations)):
-            context = steering.context_of([self._read(shown) for shown in demonstrations])
+            parts = [self._read(shown) for shown in demonstrations]
+            context = steering.context_of(parts)
+            if np.any(context.shares) and (idle := sum(not x.any() for _, x in parts)):
+                logging.getLogger(__name__).warning(
+                    "In %d of the demonstrations, the model sees none of the labelled text.", idle
+                )
             self._last_read = demonstrations, context
         return context
 
@@ -55,8 +61,8 @@ class SmallEraser:
         text, cells = self._see(shown.image, shown.image.size, with_cells=True)
         labelled, unlabelled = steering.labels_of(shown)
         shares = steering.shares_of(cells, text.strokes, labelled, unlabelled)
-        # With its label lost, it would seem to ask for all other text.
-        return cells, shares * (shares[:, 0].any() or not labelled.any())
+        is_lost = labelled.any() and not shares[:, 0].any()
+        return cells, shares * (not is_lost)
 
     def _predict(self, query: Query, context: Context | None) -> Erasure:
         (strokes, area), chosen = self._find(query, context)
@@ -73,7 +79,8 @@ class SmallEraser:
         text, cells = self._see(query.image, canvas, with_cells=context is not None)
         whole = text if canvas == size else Text._make(above(x, 127) for x in text.resized(size))
         if self.options.marks:
-            ink, meant = drawn_marks.find(np.asarray(modes.to_rgb(query.image)), self.options.marks)
+            pixels = np.asarray(modes.to_rgb(query.image))
+            ink, meant = drawn_marks.find(pixels, whole.strokes, self.options.marks)
             return whole._replace(area=whole.area | ink), meant
         if context is None:
             return whole, np.uint8(255)

@@ -17,6 +17,7 @@ Shares = Float[np.ndarray, "n 2"]  # As in `Context`.
 
 _KEYS = 512  # For each label.
 _MARGIN = 4  # A label a little thinner than the strokes does not mean that their edges stay.
+_CHANGE = 2, 25  # Levels: the least and the most that it takes to be a label.
 _SUREST = 4  # A logit. No one cell may outvote its word.
 _BY_SIZE = 1.5  # A finer scale has four times the cells, and must not drown the others.
 _NEAR = 4  # Points of the grid.
@@ -28,7 +29,9 @@ def labels_of(shown: Triplet) -> tuple[Plane, Plane]:
     if mask:
         is_text, is_ground = np.asarray(mask) == TEXT, np.asarray(mask) == BACKGROUND
     else:
-        is_ground = ~(is_text := images.differs(*map(np.asarray, (image, erased))))
+        # A watermark may be far fainter than what `images.differs` asks for.
+        change = cv2.blur(cv2.absdiff(*map(np.asarray, (image, erased))).max(axis=-1), (2, 2))
+        is_ground = ~(is_text := change > np.clip(change.max() / 3, *_CHANGE))
     return is_text * np.uint8(255), is_ground * np.uint8(255)
 
 
@@ -43,8 +46,8 @@ def context_of(parts: Sequence[tuple[Cells, Shares]]) -> Context:
     """Of one shape, whatever the number of cells. Each demonstration weighs the same."""
     styles = Cells.joined([cells for cells, _ in parts]).styles
     weights = np.concatenate([x / (x.sum(axis=0) + 1e-9) for _, x in parts]).cumsum(axis=0)
-    if not len(weights):
-        return Context(styles, weights)
+    if not weights[:, 0].any():  # With its label lost, it would seem to ask for all other text.
+        return Context(np.zeros((2 * _KEYS, 1)), np.zeros((2 * _KEYS, 2)))
     chosen = [np.searchsorted(x, (np.arange(_KEYS) + 0.5) / _KEYS * x[-1]) for x in weights.T]
     shares = np.diag(weights[-1] > 0).repeat(_KEYS, axis=0).astype(np.float32)
     return Context(styles[np.concatenate(chosen)], shares)

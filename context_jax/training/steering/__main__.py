@@ -25,7 +25,7 @@ def main() -> None:
 
     from context_jax.data.scenes.photo_set import PhotoSource
     from context_jax.model.small.aggregation import Aggregation
-    from context_jax.training.steering import fit, samples
+    from context_jax.training.steering import fit, specimens
     from context_jax.utils import progress
     from context_jax.utils.files import replacing, writing
     from context_jax.weights import Weights, single_file
@@ -35,7 +35,7 @@ def main() -> None:
     if cfg.network != "small":
         raise InputError(f"{args.source} is the paper's network, which learns this as it trains.")
     material = SyntheticConfig(backgrounds=args.backgrounds, fonts=args.fonts, words=args.words)
-    gathered = samples.gather(
+    gathered = specimens.gather(
         Weights(dataclasses.replace(cfg, dtype="float32"), params),
         PhotoSource(material, cfg.size),
         progress.bar("Finding", args.styles, range(args.styles), unit="style"),

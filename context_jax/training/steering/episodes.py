@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from context_jax.training.steering.samples import Samples
+from context_jax.training.steering.specimens import Samples
 
 _UNSHOWN, _GOES, _STAYS = range(3)
 # What a demonstration says of an overlay, another overlay, the paint of one sign, and the scenes'
@@ -30,7 +30,7 @@ _TASKS = np.array(
         (_UNSHOWN, _UNSHOWN, _UNSHOWN, _STAYS, _STAYS, 1),
     ]
 )
-_SHOWN_CELLS, _ASKED_CELLS = 8, 4  # Of each sample.
+_SHOWN_CELLS, ASKED_CELLS = 8, 4  # Of each sample.
 _STRAYS, _MOST_STRAY = 0.6, 0.5  # How often some scenery has the wrong label, and how much.
 # Text is worst left on the wrong side when it is the very kind that was shown. An overlay that
 # was not shown may be all but the same as one that was.
@@ -73,9 +73,9 @@ def draw(samples: Samples, count: int, rng: np.random.Generator) -> Episodes:
     return Episodes(
         cells(_SHOWN_CELLS, side),
         shares.repeat(_SHOWN_CELLS, axis=1).astype(np.float32),
-        cells(_ASKED_CELLS, 1 - side),
-        (np.where(told == _UNSHOWN, rest, told) == _GOES).repeat(_ASKED_CELLS, axis=1),
-        weights.repeat(_ASKED_CELLS, axis=1),
+        cells(ASKED_CELLS, 1 - side),
+        (np.where(told == _UNSHOWN, rest, told) == _GOES).repeat(ASKED_CELLS, axis=1),
+        weights.repeat(ASKED_CELLS, axis=1),
     )
 
 
@@ -83,7 +83,7 @@ def self_prompted(episodes: Episodes, where: Bool[np.ndarray, " b"]) -> Episodes
     """`where` the demonstration becomes the query itself, with its true labels."""
     labels = np.stack([episodes.goes, ~episodes.goes], axis=-1)
     shown, shares = (
-        np.where(where[:, None, None], own.repeat(_SHOWN_CELLS // _ASKED_CELLS, axis=1), other)
+        np.where(where[:, None, None], own.repeat(_SHOWN_CELLS // ASKED_CELLS, axis=1), other)
         for own, other in ((episodes.asked, episodes.shown), (labels, episodes.shares))
     )
     return episodes._replace(shown=shown, shares=shares)

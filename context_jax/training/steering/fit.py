@@ -14,7 +14,7 @@ from context_jax.model.small.looks import MEASURES, Context
 from context_jax.training.optimizer import make_optimizer
 from context_jax.training.steering import episodes
 from context_jax.training.steering.episodes import Episodes
-from context_jax.training.steering.samples import Samples
+from context_jax.training.steering.specimens import Samples
 from context_jax.utils import progress
 
 _BATCH, _RATE = 32, 3e-3
@@ -65,7 +65,11 @@ def answers(
     return model(asked, Context(shown, batch.shares))
 
 
-def accuracy(model: Aggregation, batch: Episodes) -> float:
-    """The percentage of cells that get the right label, weighted as in the loss."""
-    is_right = (np.asarray(nnx.jit(answers)(model, batch)) > 0) == batch.goes
-    return 100 * float(np.average(is_right, weights=batch.weights))
+def accuracy(model: Aggregation, batch: Episodes, pooled: int = 1) -> float:
+    """The percentage of cells that get the right label, weighted as in the loss.
+
+    `pooled` neighbours vote together, as the cells of a patch of text do in prediction.
+    """
+    logits = np.asarray(nnx.jit(answers)(model, batch))
+    goes = (logits.reshape(len(logits), -1, pooled).mean(axis=-1) > 0).repeat(pooled, axis=1)
+    return 100 * float(np.average(goes == batch.goes, weights=batch.weights))
