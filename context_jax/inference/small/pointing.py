@@ -8,32 +8,31 @@ import numpy as np
 from context_jax.imaging.images import IGNORED, TEXT
 from context_jax.inference.small import steering
 from context_jax.inference.small.cells import Cells
-from context_jax.inference.small.planes import Plane, Text, grown, patches_of
+from context_jax.inference.small.planes import Plane, Text
 from context_jax.inference.small.programs import Programs
 from context_jax.utils.errors import InputError
 
-_UNLIKE = -1.0  # A logit. Text between this and 0 might be more of what is meant.
+_STRAY = 0.4  # The share of the ink in a box that may be other text.
+_UNLIKE = -0.5  # A logit. Text between this and 0 might be more of what is meant.
 
 
 def label(programs: Programs, cells: Cells, text: Text, boxes: Sequence[Plane]) -> Plane:
     """The text in the boxes, and all that is like it: a watermark may be there many times."""
-    nothing, votes = np.zeros_like(text.strokes), []
-    meant = [_meant(text.strokes, box) for box in boxes]
     # One by one, since many styles together would ask for all text.
-    for inside, own in zip(boxes, meant, strict=True):
-        shares = steering.shares_of(cells, text.strokes, own, nothing)
-        if not shares.any():
-            left, top, width, height = cv2.boundingRect(inside)
-            box = [left, top, left + width, top + height]
-            raise InputError(f"The model sees no text in {box}. Choose a clearer example.")
-        votes.append(steering.votes(programs, steering.context_of([(cells, shares)]), cells, text))
-    likeliest = np.max(votes, axis=0)
-    mask = steering.where(likeliest > _UNLIKE, nothing) & text.area & IGNORED
-    alike = steering.where(likeliest > 0, nothing) & text.strokes
-    return np.where(np.any([alike, *meant], axis=0), np.uint8(TEXT), mask)
+    contexts = (steering.context_of([(cells, _main_style(cells, text, box))]) for box in boxes)
+    likeliest = np.max([steering.votes(programs, x, cells, text) for x in contexts], axis=0)
+    might, alike = (steering.where(likeliest > x, text.area) for x in (_UNLIKE, 0))
+    labelled = text.strokes & (alike | (might & np.max(boxes, axis=0)))
+    return np.where(labelled, np.uint8(TEXT), might & text.area & IGNORED)
 
 
-def _meant(strokes: Plane, pointed: Plane) -> Plane:
-    """Whole letters, since a brush seldom covers them; but not all of a border that it grazes."""
-    _, _, width, height = cv2.boundingRect(pointed)
-    return patches_of(strokes, pointed) & grown(pointed, min(width, height, 64))
+def _main_style(cells: Cells, text: Text, box: Plane) -> steering.Shares:
+    """Labels the most typical cells in the box, which may also catch a part of other text."""
+    shares = steering.shares_of(cells, text.strokes, text.strokes & box, np.zeros_like(box))
+    if not (weights := shares[:, 0]).any():
+        left, top, width, height = cv2.boundingRect(box)
+        edges = [left, top, left + width, top + height]
+        raise InputError(f"The model sees no text in {edges}. Choose a clearer example.")
+    likeness = cells.styles @ (weights @ cells.styles)
+    least = np.quantile(likeness, _STRAY, method="inverted_cdf", weights=weights)
+    return shares * (likeness >= least)[:, None]

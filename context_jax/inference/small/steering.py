@@ -20,6 +20,8 @@ _MARGIN = 4  # A label a little thinner than the strokes does not mean that thei
 _CHANGE = 2, 25  # Levels: the least and the most that it takes to be a label.
 _SUREST = 4  # A logit. No one cell may outvote its word.
 _BY_SIZE = 1.5  # A finer scale has four times the cells, and must not drown the others.
+_BIAS = 0.5  # On real pictures, an overlay is left more often than a sign is taken.
+_WHOLE = 0.15  # The say of a whole patch, which may be several kinds of text that touch.
 _NEAR = 4  # Points of the grid.
 
 
@@ -61,14 +63,15 @@ def votes(
     cells, weights = cells.where(weights > 0), weights[weights > 0]
     if not (len(weights) and np.any(context.shares)):
         return np.full(area.shape, -_SUREST, np.float32)
-    logits = programs.steer(cells.styles, context).clip(-_SUREST, _SUREST)
+    logits = programs.steer(cells.styles, context).clip(-_SUREST, _SUREST) + _BIAS
     sums = [cells.spread(x, area.shape) for x in (weights * logits, weights)]
-    # A patch may be several words that touch, so what is near counts as much as all of it.
     near, weight_near = (cv2.GaussianBlur(x, (0, 0), _NEAR) for x in sums)
     patches = np.asarray(cv2.connectedComponents(grown(area, 1))[1], np.int32)
     whole, weight = (np.bincount(patches.ravel(), x.ravel()) for x in sums)
     means = (whole / (weight + 1e-3)).astype(np.float32)
-    return np.where(patches > 0, (near / (weight_near + 1e-3) + means[patches]) / 2, -_SUREST)
+    return np.where(
+        patches > 0, (1 - _WHOLE) * near / (weight_near + 1e-3) + _WHOLE * means[patches], -_SUREST
+    )
 
 
 def where(is_chosen: np.ndarray, like: Plane) -> Plane:
