@@ -19,7 +19,7 @@ _MARGIN, _BORDER = 16, 8
 _SCOUT_MARGIN = 8
 _SMALL_PICTURE, _SMALL_SHEET = 200**2, 224  # Or else most of its sheets would be blank.
 # The scout's hints are averaged over squares, which widens a sure one and drops a speck.
-_SPREAD, _SCOUTED = 33, 40
+_SPREAD, _SCOUTED = 33, 15
 _HINT, _SHARP = 20, 230  # Chances, of the area and of a stroke.
 
 _Cut = Callable[[Plane, int, int], list[Window]]
