@@ -11,6 +11,8 @@ def get_config() -> ConfigDict:
     config.model.update(network="small", size=256, patch=32, pixel_scale=1.0)
     config.model.small.update(
         backbone="",
+        scout_widths=(24, 48, 64, 96),
+        scout_depths=(0, 1, 1, 0),
         finder_widths=(24, 48, 96, 160, 192),
         finder_depths=(1, 1, 2, 2, 1),
         fill_widths=(16, 32, 64, 96, 128),

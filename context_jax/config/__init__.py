@@ -28,8 +28,8 @@ class SmallConfig(Section):
     finder_depths: tuple[int, ...] = (0, 1, 1, 1, 0)
     fill_widths: tuple[int, ...] = within((16, 32, 64, 64), 1)
     fill_depths: tuple[int, ...] = (0, 1, 1, 1)
-    scout_widths: tuple[int, ...] = within((24, 48, 64, 96), 1)  # With none, all is looked at.
-    scout_depths: tuple[int, ...] = (0, 1, 1, 0)
+    scout_widths: tuple[int, ...] = within((), 1)  # Without a scout, the finder looks everywhere.
+    scout_depths: tuple[int, ...] = ()
     style_width: int = within(48, 1)
 
     def validate(self) -> None:

@@ -25,15 +25,16 @@ def samples(seed, count=300):
     styled, scenery = (rng.normal(0, 0.1, (count, *x, 16, MEASURES)) for x in ([2], []))
     styled[..., 1:8] = rng.normal(size=(count, 1, 1, 7))
     scenery[..., 1:8] = rng.normal(size=(count, 16, 7))
+    styled[::4, ..., 8] = 1  # The paint of a sign.
     styled[..., 0], scenery[..., 0] = -1, 1
-    return Samples(np.float16(styled), np.ones(count, bool), np.float16(scenery))
+    return Samples(np.float16(styled), np.arange(count) % 4 > 0, np.float16(scenery))
 
 
 def test_text_that_is_shown_has_its_label_in_the_query():
     batch = episodes.draw(samples(0, 5000), 200, np.random.default_rng(0))
-    asked, shown = batch.asked[:, :, None], batch.shown[:, None, 1:]  # The first may have slipped.
+    asked, shown = batch.asked[:, :, None], batch.shown[:, None, :-8]  # The last may be strays.
     is_same = (asked[..., :8] == shown[..., :8]).all(axis=-1) | (asked[..., 0] + shown[..., 0] == 2)
-    goes, stays = ((is_same & (batch.shares[:, None, 1:, i] > 0)).any(axis=-1) for i in range(2))
+    goes, stays = ((is_same & (batch.shares[:, None, :-8, i] > 0)).any(axis=-1) for i in range(2))
     assert min(goes.mean(), stays.mean()) > 0.1
     assert batch.goes[goes].all() and not batch.goes[stays].any()
 
@@ -52,7 +53,7 @@ def test_the_command_changes_only_the_steering_and_feeds_the_ablation(
     tmp_path, monkeypatch, capsys
 ):
     output, kept = tmp_path / "a.safetensors", tmp_path / "a.npz"
-    flags = "--styles=24", "--steps=20", f"--output={output}", f"--keep-samples={kept}"
+    flags = "--styles=60", "--steps=20", f"--output={output}", f"--keep-samples={kept}"
     call_main("training.steering.__main__", "small", *flags)
     old, new = (load_weights(x).params for x in ("small", output))
     before, after = (x.pop("steer")["guess_head"]["kernel"] for x in (old, new))

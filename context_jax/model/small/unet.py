@@ -88,7 +88,7 @@ class UNet(nnx.Module):
         return [jax.nn.relu(self.refine(x)), *decoded[::-1]]
 
 
-def unit_rms(x: Map) -> Map:
+def unit_rms(x: Float[Array, "*b c"]) -> Float[Array, "*b c"]:
     """Each position on its own, so that no result depends on the tile around it or on a batch."""
     wide = x.astype(jnp.float32)
     return (wide * jax.lax.rsqrt(jnp.mean(wide**2, axis=-1, keepdims=True) + 1e-3)).astype(x.dtype)

@@ -60,8 +60,8 @@ def gather(weights: Weights, source: PhotoSource, numbers: Iterable[int]) -> Sam
         if len(pair) == 2:
             styled.append(pair)
             is_overlay.append(style.is_overlay)
-    if not (styled and scenery):
-        raise InputError("The model finds none of the rendered text. Train it for longer first.")
+    if len(set(is_overlay)) < 2 or not scenery:
+        raise InputError("The model finds too little text. Raise --styles, or train it for longer.")
     return Samples._make(map(np.array, (styled, is_overlay, scenery)))
 
 
