@@ -49,7 +49,8 @@ def _outlines(colored: Plane) -> Iterator[tuple[tuple[slice, slice], Plane, Plan
         thickest = 4 + min(width, height, 160) // 8
         left, top = (max(edge - 2 * thickest, 0) for edge in (x, y))
         box = np.s_[top : y + height + 2 * thickest, left : x + width + 2 * thickest]
-        inside = cv2.fillPoly(np.zeros_like(closed[box]), [contour - (left, top)], (255,))
+        inside = np.zeros(closed[box].shape, np.uint8)
+        cv2.fillPoly(inside, [contour - (left, top)], (255,))
         near = grown(inside, thickest)
         beyond = grown(near, 1) & ~near
         # Or else it is a light letter on a coloured board.
