@@ -67,6 +67,12 @@ def test_a_rim_of_one_pixel_is_enough_to_fill_from(programs):
     np.testing.assert_array_equal(inpaint(programs, ground, hole, hole), ground)
 
 
+def test_a_thumbnails_sheet_suits_a_deeper_network():
+    small = dataclasses.replace(CFG.model.small, fill_widths=(4,) * 6, fill_depths=(0,) * 6)
+    cfg = dataclasses.replace(CFG.model, small=small, size=64, patch=64)
+    assert Programs(Weights(cfg, {}), sharding.local_mesh(), 384, 1).small_side == 256
+
+
 def test_the_loss_is_the_same_however_a_batch_is_split_and_either_label_teaches():
     rng, params = np.random.default_rng(0), init_params(CFG.model)
     batch = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), batch_shapes(CFG.model, 3))

@@ -26,6 +26,7 @@ from context_jax.weights import Weights, backbone
 
 Chances = UInt8[np.ndarray, "h w c"]  # Out of 255.
 
+_SMALL_SHEET = 224
 _LEAST_INK = 0.02
 _ASKED = 512  # Cells at a time.
 
@@ -40,6 +41,8 @@ class Programs:
 
     def __init__(self, weights: Weights, mesh: Mesh, side: int, batch_size: int) -> None:
         self.side, self._weights, self._batcher = side, weights, Batcher(mesh, batch_size)
+        # A whole number of the network's strides, which may be up to 128.
+        self.small_side = min(side, _SMALL_SHEET + -_SMALL_SHEET % weights.config.patch)
         # NaN would pass for "no text".
         if not all(np.isfinite(np.asarray(x)).all() for x in jax.tree.leaves(weights.params)):
             raise InputError("The model's output is not a number: its weights are damaged.")

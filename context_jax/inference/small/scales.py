@@ -17,7 +17,7 @@ _LEAST_SIDE = 40  # Down to this, so that letters of half the picture are seen a
 _MOST_ZOOM, _MOST_ENLARGED = 2.5, 12_000_000
 _MARGIN, _BORDER = 16, 8
 _SCOUT_MARGIN = 8
-_SMALL_PICTURE, _SMALL_SHEET = 200**2, 224  # Or else most of its sheets would be blank.
+_SMALL_PICTURE = 200**2  # Pixels. Most of a usual sheet would be blank.
 # The scout's hints are averaged over squares, which widens a sure one and drops a speck.
 _SPREAD, _SCOUTED = 33, 15
 _HINT, _SHARP = 20, 230  # Chances, of the area and of a stroke.
@@ -33,7 +33,7 @@ def look(programs: Programs, pixels: Pixels, with_cells: bool) -> tuple[list[Tex
     """
 
     size, count = pixels.shape[1::-1], math.prod(pixels.shape[:2])
-    side = min(programs.side, _SMALL_SHEET) if count <= _SMALL_PICTURE else programs.side
+    side = programs.small_side if count <= _SMALL_PICTURE else programs.side
     program = programs.describe if with_cells else programs.find
     cells: list[Cells] = []
 
