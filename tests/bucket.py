@@ -257,3 +257,13 @@ def serving(storage):
         }
         server.shutdown()
     rpc.stop(None)
+
+
+@contextlib.contextmanager
+def for_test(monkeypatch, request):
+    """An empty storage, of the kind that the test's parameter names, with its address set."""
+    storage = Storage(is_hierarchical=getattr(request, "param", "") == "hierarchical")
+    with serving(storage) as environment:
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        yield storage

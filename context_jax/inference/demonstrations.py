@@ -16,7 +16,7 @@ from context_jax.imaging.flat_field import as_seen
 from context_jax.imaging.images import TEXT, Triplet
 from context_jax.inference.tiling import Tiling
 from context_jax.utils.errors import InputError
-from context_jax.utils.files import location
+from context_jax.utils.files import absolute, location
 
 _LEAST_PHOTO_SIZE = 448  # Painter's. Models of smaller panels are toys, trained on gradients.
 _SCENES = SyntheticConfig(
@@ -38,7 +38,7 @@ def checked(
         raise InputError(
             f"A demonstration is the path of a file or folder, not {type(demo).__name__}."
         )
-    path = Path(location(demo)).absolute() if demo else None
+    path = location(absolute(demo)) if demo else None
     try:
         listed = None if boxes is None else [tuple(map(float, box)) for box in boxes]
     except (TypeError, ValueError) as error:

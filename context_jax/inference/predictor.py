@@ -226,10 +226,7 @@ class Predictor:
 
     def check(self, demonstrations: Sequence[Triplet], name: str) -> None:
         """Refuses demonstrations that the small network could follow only by erasing nothing."""
-        context = (
-            self._erase.context(demonstrations) if isinstance(self._erase, SmallEraser) else None
-        )
-        if context and not np.any(context.shares):
+        if (context := self._context_of(demonstrations)) and not np.any(context.shares):
             raise InputError(f"The model sees none of the text that {name} labels.")
 
     def pointed(self, image: ImageLike, boxes: Sequence[Sequence[float]]) -> Triplet:
@@ -270,7 +267,10 @@ class Predictor:
     @property
     def context(self) -> Context | None:
         """What the small network has read from its demonstrations, if it has any."""
-        return self._erase.context(self._panels) if isinstance(self._erase, SmallEraser) else None
+        return self._context_of(self._panels)
+
+    def _context_of(self, demonstrations: Sequence[Triplet]) -> Context | None:
+        return self._erase.context(demonstrations) if isinstance(self._erase, SmallEraser) else None
 
     @functools.cached_property
     def _filler(self) -> Filler:

@@ -25,10 +25,7 @@ LOCK = "gs://bucket/run/.lock"
 
 @pytest.fixture
 def storage(monkeypatch, request):
-    storage = bucket.Storage(is_hierarchical=getattr(request, "param", "") == "hierarchical")
-    with bucket.serving(storage) as environment:
-        for name, value in environment.items():
-            monkeypatch.setenv(name, value)
+    with bucket.for_test(monkeypatch, request) as storage:
         yield storage
 
 

@@ -23,10 +23,7 @@ MIXED = FILES | {"0.tar": tar({"0.png": picture(), "0.txt": b"a"}), "[é] #1?.pn
 
 @pytest.fixture
 def storage(monkeypatch, request):
-    storage = bucket.Storage(is_hierarchical=getattr(request, "param", "") == "hierarchical")
-    with bucket.serving(storage) as environment:
-        for name, value in environment.items():
-            monkeypatch.setenv(name, value)
+    with bucket.for_test(monkeypatch, request) as storage:
         bucket.redirect(monkeypatch.setattr)
         files = gcsfs.GCSFileSystem(skip_instance_cache=True)
         monkeypatch.setattr(backend.fsspec_backend, "fs", lambda _: files)
