@@ -10,6 +10,8 @@ from jaxtyping import Array, Float
 from context_jax.kernels import cpu, winograd
 from context_jax.kernels.common import BAND_PADDING, convolve, precision_for, target_platform
 
+_WINOGRAD_WIDTH = 32  # Channels. With fewer, moving the tiles costs more than their products.
+
 
 def matmul(
     x: Float[Array, "*b d"], kernel: Float[Array, "d out"], dtype: jnp.dtype
@@ -30,9 +32,12 @@ def conv3x3(
 def centred_conv(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c out"], dtype: jnp.dtype, stride: int = 1
 ) -> Float[Array, "b _ _ out"]:
-    """With autodiff's gradients, which outside a loop are a fifth faster than `conv3x3`'s."""
+    """Autodiff's gradients are a fifth faster than `conv3x3`'s outside a loop."""
     if len(kernel) == 6:  # From `winograd.transformed`.
         return winograd.convolve(x, kernel)
+    is_wide = len(kernel) == 3 and stride == 1 and min(kernel.shape[2:]) >= _WINOGRAD_WIDTH
+    if is_wide and (target_platform(), dtype) == ("cpu", jnp.float32):
+        return winograd.trainable(x, kernel)
     reach = len(kernel) // 2
     return convolve(x, kernel, ((reach, reach),) * 2, dtype, stride=stride)
 

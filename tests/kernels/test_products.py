@@ -39,6 +39,24 @@ def test_outputs_and_gradients(ours, plain, shapes, dtype, tolerance):
 
 
 @pytest.mark.parametrize("height, width", [(8, 12), (7, 1), (2, 13)])
+def test_winograd_has_the_gradients_of_a_convolution(height, width):
+    rng = np.random.default_rng(0)
+    shapes = (2, height, width, 5), (3, 3, 5, 4), (2, height, width, 4)
+    x, kernel, cotangent = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+
+    def all_of(conv):
+        y, pullback = jax.vjp(conv, x, kernel)
+        return y, *pullback(cotangent)
+
+    got = jax.jit(lambda: all_of(winograd.trainable))()
+    want = all_of(
+        lambda x, kernel: plain_conv(jnp.pad(x, [(0, 0), (1, 1), (0, 0), (0, 0)]), kernel)
+    )
+    for actual, wanted in zip(got, want, strict=True):
+        assert abs(actual - wanted).max() < 1e-5 * abs(wanted).max()
+
+
+@pytest.mark.parametrize("height, width", [(8, 12), (7, 1), (2, 13)])
 def test_winograd_is_a_convolution(height, width):
     rng = np.random.default_rng(0)
     x, kernel = (
