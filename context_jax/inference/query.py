@@ -9,7 +9,8 @@ from PIL import Image
 
 from context_jax.imaging import images
 from context_jax.imaging.images import Triplet
-from context_jax.inference.small.planes import Plane, patches_of
+from context_jax.inference.small.patches import patches_of
+from context_jax.inference.small.planes import Plane
 from context_jax.inference.tiling import Tiling
 
 

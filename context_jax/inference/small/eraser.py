@@ -14,7 +14,8 @@ from context_jax.inference.query import Erasure, Query
 from context_jax.inference.small import drawn_marks, pointing, scales, steering
 from context_jax.inference.small.cells import Cells
 from context_jax.inference.small.filler import Filler
-from context_jax.inference.small.planes import Plane, Text, above, grown, resized, without_islands
+from context_jax.inference.small.patches import without_islands
+from context_jax.inference.small.planes import Plane, Text, above, grown, resized
 from context_jax.inference.small.programs import Programs
 from context_jax.inference.small.verdict import decide
 from context_jax.model.small.looks import Context

@@ -17,7 +17,8 @@ from context_jax.inference.query import Erasure, Prediction, Query
 from context_jax.inference.runner import place_on_devices
 from context_jax.inference.small.grain import add_grain
 from context_jax.inference.small.inpainting import inpaint
-from context_jax.inference.small.planes import Plane, patches_of
+from context_jax.inference.small.patches import patches_of
+from context_jax.inference.small.planes import Plane
 from context_jax.inference.small.programs import Programs
 from context_jax.utils.threads import in_threads
 from context_jax.weights import Weights

@@ -9,8 +9,6 @@ from jaxtyping import Float, UInt8
 Pixels = UInt8[np.ndarray, "h w 3"]
 Plane = UInt8[np.ndarray, "h w"]  # A chance out of 255; or a mask, of 0 and 255.
 
-_LEAST_ISLAND = 80  # Pixels.
-
 
 class Text(NamedTuple):
     """Either chances or masks. They are kept apart, since OpenCV is slow with two channels."""
@@ -28,21 +26,6 @@ def above(plane: Plane, level: float) -> Plane:
 
 def grown(plane: Plane, reach: int) -> Plane:
     return cv2.dilate(plane, np.ones((2 * reach + 1,) * 2, np.uint8))
-
-
-def without_islands(area: Plane) -> Plane:
-    """A few pixels that the area encloses are often missed ink, which a fill would spread."""
-    _, patches, facts, _ = cv2.connectedComponentsWithStats(~area, connectivity=4)
-    is_small = facts[:, cv2.CC_STAT_AREA] < _LEAST_ISLAND
-    return area | (is_small * np.uint8(255))[np.asarray(patches, np.int32)]
-
-
-def patches_of(plane: Plane, touching: Plane) -> Plane:
-    """The connected parts of `plane` that have a pixel in `touching`."""
-    count, labels = cv2.connectedComponents(plane)
-    patches, levels = np.asarray(labels, np.int32), np.zeros(count, np.uint8)
-    levels[patches[(plane & touching) > 0]] = 255
-    return levels.take(patches)
 
 
 def resized(

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
+from context_jax.inference.small.patches import Patches
 from context_jax.inference.small.planes import Plane, Text, above, blend, grown, resized
 
 _AREA = 1.15  # The area's threshold is this power of the strokes', and so a little lower.
@@ -52,24 +53,21 @@ def _with_margin(strokes: Plane) -> Plane:
 
 def _patches_of_text(area: Plane, level: Text, neighbours: Sequence[Text], needed: float) -> Plane:
     """A pattern may pass for text at one scale, but seldom has sharp strokes at the next."""
-    count, labels = cv2.connectedComponents(grown(area, 1))
-    patches = np.asarray(labels, np.int32)
-    members = patches[inside := area > 0]
-    sizes = np.bincount(members, minlength=count).clip(1)
-
-    def means(values: Float[np.ndarray, " members"]) -> Float[np.ndarray, " count"]:
-        return np.bincount(members, values, count) / sizes
-
-    evidence = 2 * means(level.area[inside] / 255)
+    if not area.any():
+        return area
+    patches = Patches.of(area, reach=1)
+    evidence = 2 * patches.means(level.area)
     for other in neighbours:
-        strokes = resized(other.strokes, area.shape[::-1])[inside] / 255
-        evidence += means(strokes**3) / (means(strokes) + 0.05)
-    is_text = evidence > needed + _PER_TENFOLD * np.log10(sizes / _USUAL_PATCH).clip(-0.5, 1.5)
-    return grown((is_text * np.uint8(255)).take(patches), 1)
+        strokes = resized(other.strokes, area.shape[::-1])
+        evidence += patches.means(strokes, power=3) / (patches.means(strokes) + 0.05)
+    tenfolds = np.log10(patches.sizes.clip(1) / _USUAL_PATCH).clip(-0.5, 1.5)
+    return grown(patches.mask(evidence > needed + _PER_TENFOLD * tenfolds), 2)
 
 
 def _sharper(fine: Text, coarse: Text) -> Text:
     """Each part from the scale with the surer strokes: one too fine or too coarse is unsure."""
+    if not any(plane.any() for plane in (*fine, *coarse)):
+        return fine
     size = fine.area.shape[::-1]
 
     def sureness(chances: Text) -> Float[np.ndarray, "rows cols"]:

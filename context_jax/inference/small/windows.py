@@ -72,15 +72,22 @@ def crops(wanted: UInt8[np.ndarray, "h w"], side: int, margin: int) -> list[Wind
 
 def _groups(wanted: UInt8[np.ndarray, "h w"], box: Slices, margin: int) -> Iterator[Slices]:
     """Cuts `box` across and down, again and again, at gaps that hold a margin for either side."""
-    part, runs = wanted[box], []
-    for axis, span in enumerate(box):
-        places = np.flatnonzero(part.max(axis=1 - axis)) + span.start
-        groups = np.split(places, np.flatnonzero(np.diff(places) > 2 * margin) + 1)
-        ends = [(int(x[0]) - margin, int(x[-1]) + 1 + margin) for x in groups if len(x)]
-        runs.append([slice(max(start, span.start), min(stop, span.stop)) for start, stop in ends])
+    part = wanted[box]
+    runs = [_runs(part.max(axis=1 - axis), span, margin) for axis, span in enumerate(box)]
     parts = list(itertools.product(runs[0], runs[1]))
     for each in parts:
         yield from [each] if len(parts) == 1 else _groups(wanted, each, margin)
+
+
+def _runs(wanted: UInt8[np.ndarray, " n"], span: slice, margin: int) -> list[slice]:
+    if not len(places := wanted.nonzero()[0] + span.start):
+        return []
+    gaps = (places[1:] - places[:-1] > 2 * margin).nonzero()[0]
+    firsts, lasts = [places[0], *places[gaps + 1]], [*places[gaps], places[-1]]
+    return [
+        slice(max(int(first) - margin, span.start), min(int(last) + 1 + margin, span.stop))
+        for first, last in zip(firsts, lasts, strict=True)
+    ]
 
 
 def _spans(wanted: Shaped[np.ndarray, " n"], side: int, margin: int) -> Iterator[Slices]:
