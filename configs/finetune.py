@@ -10,7 +10,7 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.init = "small"
     config.model.update(network="small", size=192, patch=32, pixel_scale=1.0, dtype="float32")
-    config.model.small.update(scout_widths=(24, 48, 64, 96), scout_depths=(0, 1, 1, 0))
+    config.model.small.update(scout_widths=(32, 64, 128, 192), scout_depths=(1, 1, 2, 1))
 
     config.data.train = ("my_data/train",)
     config.data.update(self_prompt=0.0, hide_query=1.0)

@@ -9,7 +9,7 @@ def get_config() -> ConfigDict:
     """`make small` gathers its fonts and words, and runs it. docs/small-model.md is its card."""
     config = default_config()
     config.model.update(network="small", size=192, patch=32, pixel_scale=1.0, dtype="float32")
-    config.model.small.update(scout_widths=(24, 48, 64, 96), scout_depths=(0, 1, 1, 0))
+    config.model.small.update(scout_widths=(32, 64, 128, 192), scout_depths=(1, 1, 2, 1))
 
     config.data.train = ("synthetic_photos",)
     config.data.synthetic.update(scenes=100_000_000, held_out=128)

@@ -1,4 +1,4 @@
-"""A candidate for the shipped model: no backbone, and a quarter of the cost a pixel."""
+"""A candidate for the shipped model: no backbone, and about half of the cost a pixel."""
 
 from ml_collections import ConfigDict
 
@@ -11,8 +11,8 @@ def get_config() -> ConfigDict:
     config.model.update(network="small", size=256, patch=32, pixel_scale=1.0)
     config.model.small.update(
         backbone="",
-        scout_widths=(24, 48, 64, 96),
-        scout_depths=(0, 1, 1, 0),
+        scout_widths=(32, 64, 128, 192),
+        scout_depths=(1, 1, 2, 1),
         finder_widths=(24, 48, 96, 160, 192),
         finder_depths=(1, 1, 2, 2, 1),
         fill_widths=(16, 32, 64, 96, 128),

@@ -147,7 +147,9 @@ def _small(
         "find": (lambda state, x: find(*state[:2], x), [sheets]),
         "fill": (lambda state, *xs: fill(state[0], *xs), [(*holes, 3), holes]),
     }
-    if model.small.scout_widths:
+    if model.small.scout_widths:  # The finder then sees only crops, on smaller sheets.
+        small = programs.small_side(side, model)
+        functions["find"] = functions["find"][0], [(batch, small, small, 3)]
         functions["scout"] = lambda state, x: scout(state[0], x), [sheets]
     context = predictor.context
     return (predictor.weights.params, backbone.load(model.small.backbone), context), functions

@@ -10,8 +10,6 @@ from jaxtyping import Array, Float
 from context_jax.kernels import cpu, winograd
 from context_jax.kernels.common import BAND_PADDING, convolve, precision_for, target_platform
 
-_WINOGRAD_WIDTH = 32  # Channels. With fewer, moving the tiles costs more than their products.
-
 
 def matmul(
     x: Float[Array, "*b d"], kernel: Float[Array, "d out"], dtype: jnp.dtype
@@ -35,7 +33,7 @@ def centred_conv(
     """Autodiff's gradients are a fifth faster than `conv3x3`'s outside a loop."""
     if len(kernel) == 6:  # From `winograd.transformed`.
         return winograd.convolve(x, kernel)
-    is_wide = len(kernel) == 3 and stride == 1 and min(kernel.shape[2:]) >= _WINOGRAD_WIDTH
+    is_wide = len(kernel) == 3 and stride == 1 and min(kernel.shape[2:]) >= winograd.LEAST_WIDTH
     if is_wide and (target_platform(), dtype) == ("cpu", jnp.float32):
         return winograd.trainable(x, kernel)
     reach = len(kernel) // 2

@@ -15,6 +15,7 @@ from context_jax.kernels import common
 
 Tiles = Float[Array, "6 6 b rows cols _"]
 
+LEAST_WIDTH = 32  # Channels. With fewer, moving the tiles costs more than their products.
 _TILE = 4
 # A polynomial is evaluated at 0, 1, -1, 2, -2 and infinity, and interpolated again.
 _POINTS = np.array([0, 1, -1, 2, -2])

@@ -4,23 +4,25 @@ Each term is a mean over the rows of a whole batch, however that is split.
 """
 
 import functools
+from collections.abc import Sequence
 
 import einops
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, Bool, Float, UInt8
 
 from context_jax.data.batch import Batch
 from context_jax.model.small.chain import SmallConText
-from context_jax.model.small.resample import blur, neighbours, shrink
+from context_jax.model.small.resample import Map, blur, neighbours, shrink
 from context_jax.model.small.resnet import Backbone
+from context_jax.model.small.scout import PATCH
+from context_jax.model.small.unet import fold
 from context_jax.training.loss import Scalars
 
 _TOUCHED = 12  # Levels by which text must change a pixel for it to count as part of its area.
 _DICE_SLACK = 200  # Pixels. It keeps a row without text from being all or nothing.
 _DICE_WEIGHT = 0.25
-_MISS_WEIGHT = 3
+_MISS_WEIGHT = 4  # Of the scout's hints: a miss loses a word, and a false alarm only time.
 _TINY = 1e-6
 
 
@@ -40,16 +42,22 @@ def loss_terms(model: SmallConText, layers: Backbone, batch: Batch, counts: Scal
     strokes = (mask[..., :1] > 127) & has_mask
     area = touched_area(image, jnp.where(has_erased, erased, image), strokes)
 
+    def finding(
+        stroke_logits: Map, area_logits: Map, coarse: Sequence[Array], patch: int, miss: int
+    ) -> Scalars:
+        def error(logits: Map, *labels: Bool[Array, "b h w 1"]) -> Float[Array, " b"]:
+            return _segmentation(jax.nn.sigmoid(logits), *(fold(x, patch) for x in labels))
+
+        return {
+            "mask": error(stroke_logits, strokes, is_known & has_mask) / counts["mask"],
+            "area": error(area_logits, area, is_known) / counts["area"],
+            "coarse": sum(_coarse_error(x, area, is_known, miss) for x in coarse) / counts["area"],
+        }
+
     found = model.find(image, layers)
-    chances = jax.nn.sigmoid(found.logits)
-    terms = {
-        "mask": _segmentation(chances[..., :1], strokes, is_known & has_mask) / counts["mask"],
-        "area": _segmentation(chances[..., 1:], area, is_known) / counts["area"],
-        "coarse": sum(_coarse_error(x, area, is_known) for x in found.coarse) / counts["area"],
-    }
+    terms = finding(found.logits[..., :1], found.logits[..., 1:], found.coarse, patch=1, miss=1)
     if model.scout:
-        errors = _scout_error(model.scout(image), area, is_known)
-        terms["scout"] = errors / counts["area"]
+        terms["scout"] = sum(finding(*model.scout(image), patch=PATCH, miss=_MISS_WEIGHT).values())
 
     # The demonstration's area adds holes where there is no text, and so more kinds of ground.
     hole = dilate(area[1::2], 2) | dilate(area[::2], 4)
@@ -74,7 +82,7 @@ def dilate(area: Bool[Array, "b h w 1"], reach: int) -> Bool[Array, "b h w 1"]:
 
 
 def _segmentation(
-    chance: Float[Array, "b h w 1"], label: Bool[Array, "b h w 1"], is_known: Bool[Array, "b h w 1"]
+    chance: Float[Array, "b y x n"], label: Bool[Array, "b y x n"], is_known: Bool[Array, "b y x n"]
 ) -> Float[Array, " b"]:
     """Cross-entropy, and Dice, which makes a row's one small word count."""
     chance, label = chance * is_known, label & is_known
@@ -84,23 +92,16 @@ def _segmentation(
 
 
 def _coarse_error(
-    logits: Float[Array, "b y x 1"], area: Bool[Array, "b h w 1"], is_known: Bool[Array, "b h w 1"]
+    logits: Float[Array, "b y x 1"],
+    area: Bool[Array, "b h w 1"],
+    is_known: Bool[Array, "b h w 1"],
+    miss: int,
 ) -> Float[Array, " b"]:
     """Gives the deep layers a gradient that has not passed through the whole decoder."""
     share, known = (shrink(1.0 * x, area.shape[1] // logits.shape[1]) for x in (area, is_known))
-    errors = optax.sigmoid_binary_cross_entropy(logits, jnp.minimum(2 * share, 1))
+    label = jnp.minimum(2 * share, 1)
+    errors = miss * label * jax.nn.softplus(-logits) + (1 - label) * jax.nn.softplus(logits)
     return (known * errors).mean(axis=(1, 2, 3)) / 2
-
-
-def _scout_error(
-    logits: Float[Array, "b y x 1"], area: Bool[Array, "b h w 1"], is_known: Bool[Array, "b h w 1"]
-) -> Float[Array, " b"]:
-    """A miss loses a word, while a false alarm costs only time."""
-    share, known = (shrink(1.0 * x, area.shape[1] // logits.shape[1]) for x in (area, is_known))
-    label = jnp.minimum(4 * share, 1)
-    errors = -_MISS_WEIGHT * label * jax.nn.log_sigmoid(logits)
-    errors -= (1 - label) * jax.nn.log_sigmoid(-logits)
-    return (known * errors).mean(axis=(1, 2, 3)) / _MISS_WEIGHT
 
 
 def _fill_error(

@@ -120,7 +120,7 @@ def test_a_small_network_with_a_scout_and_no_backbone(export, tmp_path, monkeypa
     small = SmallConfig("", widths, depths, widths, depths, (4, 4), (0, 0), 4)
     cfg = ModelConfig(network="small", small=small, patch=16, pixel_scale=1.0)
     params = random_params(cfg)
-    params["scout"]["hint_head"]["bias"] += 3
+    params["scout"]["text_head"]["bias"] += 3
     single_file.save(Weights(cfg, params), path := tmp_path / "toy.safetensors")
     predictor, image = Predictor.load(path, size=64, threshold=0.05), scene(60, 50)[0]
 

@@ -57,9 +57,6 @@ def test_nothing_is_left_of_letters_of_any_size(predictor, request, size, em, wo
     if em < 20 and has_outline:  # The mask does not tell an outline of one pixel from its letter.
         strokes = difference(image, ground) > 30
     assert not difference(erased, image)[~ndimage.maximum_filter(strokes, 2 * em + 1)].any()
-    if has_outline and em == 40:
-        reason = "The mask takes in much of this outline. Its overlap is 0.59."
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     assert iou(np.asarray(mask) > 0, strokes) > (0.4 if em < 20 else 0.6)
 
 
@@ -85,7 +82,7 @@ def test_a_photograph_without_text_is_left_alone(predictor):
 RAGGED = pytest.mark.xfail(reason="The weights take 1 to 2% of it for letters.", strict=True)
 
 
-@pytest.mark.parametrize("share", [0.2, *(pytest.param(x, marks=RAGGED) for x in (0.4, 0.6))])
+@pytest.mark.parametrize("share", [0.2, 0.4, pytest.param(0.6, marks=RAGGED)])
 def test_a_cut_out_without_text_is_left_alone(predictor, share):
     picture = Image.open(BUILDING).resize((256, 192))
     grey = ndimage.gaussian_filter(np.asarray(picture.convert("L")), 1.5)

@@ -36,20 +36,26 @@ class Seen(NamedTuple):
     cells: Cells = Cells.joined([])
 
 
+def small_side(side: int, cfg: ModelConfig) -> int:
+    """For little to look at. A whole number of the network's strides, which may be up to 128."""
+    return min(side, _SMALL_SHEET + -_SMALL_SHEET % cfg.patch)
+
+
 class Programs:
     """Any thread may call these."""
 
     def __init__(self, weights: Weights, mesh: Mesh, side: int, batch_size: int) -> None:
+        self.has_scout = bool(weights.config.small.scout_widths)
         self.side, self._weights, self._batcher = side, weights, Batcher(mesh, batch_size)
-        # A whole number of the network's strides, which may be up to 128.
-        self.small_side = min(side, _SMALL_SHEET + -_SMALL_SHEET % weights.config.patch)
+        self.small_side = small_side(side, weights.config)
         # NaN would pass for "no text".
         if not all(np.isfinite(np.asarray(x)).all() for x in jax.tree.leaves(weights.params)):
             raise InputError("The model's output is not a number: its weights are damaged.")
         (cfg, params), layers = weights, backbone.load(weights.config.small.backbone)
         if (sharding.platform(mesh), cfg.dtype) == ("cpu", "float32") and "find" in params:
             # The other parts would gain little, and take seconds longer to compile.
-            params, layers = params | {"find": for_cpu(params["find"])}, for_cpu(layers)
+            wide = {part: params[part] for part in ("scout", "find") if part in params}
+            params, layers = params | for_cpu(wide), for_cpu(layers)
         params, layers = jax.device_put((params, layers), NamedSharding(mesh, jax.P()))
         self._scout, self._steer, self._fill = (
             functools.partial(x, cfg, params) for x in (scout, steer, fill)
@@ -59,9 +65,7 @@ class Programs:
         )
 
     def scout(self, crops: Sequence[Pixels], side: int) -> list[Seen]:
-        """The chance that `find` would see text at each pixel."""
-        if not self._weights.config.small.scout_widths:
-            return [Seen(np.full_like(crop[..., :1], 255)) for crop in crops]
+        """As `find`, but quicker and more often wrong; and a hint, which misses little."""
         return [Seen(sheet[within]) for sheet, within in self._packed(self._scout, crops, side)]
 
     def find(self, crops: Sequence[Pixels], side: int) -> list[Seen]:
@@ -117,10 +121,17 @@ class Programs:
 @compilation.traced_once
 def scout(
     cfg: ModelConfig, params: Params, images: UInt8[Array, "b h w 3"]
-) -> UInt8[Array, "b h w 1"]:
-    hints = _to_bytes(255 * jax.nn.sigmoid(_bind(cfg, params).scout(images)))
-    cell = images.shape[1] // hints.shape[1]
-    return hints.repeat(cell, axis=1).repeat(cell, axis=2)
+) -> UInt8[Array, "b h w 3"]:
+    from context_jax.model.small.scout import PATCH
+    from context_jax.model.small.unet import unfold
+
+    strokes, area, (hint, *_) = _bind(cfg, params).scout(images)
+    # Without the barrier, the pixels would be put in order as floats, one by one.
+    strokes, area, hint = jax.lax.optimization_barrier(
+        [_to_bytes(255 * jax.nn.sigmoid(x)) for x in (strokes, area, hint)]
+    )
+    hint = hint.repeat(2 * PATCH, axis=1).repeat(2 * PATCH, axis=2)
+    return jnp.concatenate([unfold(strokes, PATCH), unfold(area, PATCH), hint], axis=-1)
 
 
 @compilation.traced_once

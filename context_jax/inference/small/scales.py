@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import UInt8
 
+from context_jax.inference.small import doubts
 from context_jax.inference.small.cells import Cells
 from context_jax.inference.small.planes import Pixels, Plane, Text, above, grown, resized
 from context_jax.inference.small.programs import Programs, Seen
@@ -15,12 +16,9 @@ from context_jax.inference.small.windows import Window, boxes, crops
 _SURVEY_PIXELS = 1_000_000  # A larger picture is first searched at this size, or at half its own.
 _LEAST_SIDE = 40  # Down to this, so that letters of half the picture are seen at two scales.
 _MOST_ZOOM, _MOST_ENLARGED = 2.5, 12_000_000
-_MARGIN, _BORDER = 16, 8
-_SCOUT_MARGIN = 8
+_MARGIN, _BORDER = 12, 8
 _SMALL_PICTURE = 200**2  # Pixels. Most of a usual sheet would be blank.
-# The scout's hints are averaged over squares, which widens a sure one and drops a speck.
-_SPREAD, _SCOUTED = 33, 15
-_HINT, _SHARP = 20, 230  # Chances, of the area and of a stroke.
+_HINT, _SHARP, _LARGE = 20, 230, 200  # Chances: of the area, of a stroke, and of a coarser one.
 
 _Cut = Callable[[Plane, int, int], list[Window]]
 
@@ -37,23 +35,32 @@ def look(programs: Programs, pixels: Pixels, with_cells: bool) -> tuple[list[Tex
     program = programs.describe if with_cells else programs.find
     cells: list[Cells] = []
 
-    def find(pictures: Sequence[Pixels], wanted: Sequence[Plane], cut: _Cut) -> list[Text]:
-        levels = _look_where(program, 2, pictures, wanted, cut, side, _MARGIN)
-        cells.extend(own.zoomed(*np.divide(size[::-1], x.shape[1:])) for x, own in levels)
-        return [Text._make(x) for x, _ in levels]
+    def find(
+        pictures: Sequence[Pixels], wanted: Sequence[Plane], cut: _Cut, side: int
+    ) -> list[Text]:
+        found = _look_where(program, 2, pictures, wanted, cut, side)
+        cells.extend(own.zoomed(*np.divide(size[::-1], x.shape[1:])) for x, own in found)
+        return [Text._make(x) for x, _ in found]
+
+    def see(pictures: Sequence[Pixels], wanted: Sequence[Plane]) -> list[Text]:
+        if not programs.has_scout:
+            return find(pictures, wanted, boxes, side)
+        scouted = [x for x, _ in _look_where(programs.scout, 3, pictures, wanted, boxes, side)]
+        asked = [doubts.to_check(hints) for *_, hints in scouted]
+        found = find(pictures, asked, crops, programs.small_side)
+        return [doubts.settled(Text(*x[:2]), y) for x, y in zip(scouted, found, strict=True)]
 
     zoom = min(max(math.sqrt(_SURVEY_PIXELS / count), 0.5), 1)
     survey = pyramid(_zoomed(pixels, zoom))
-    everywhere = [np.ones(x.shape[:2], np.uint8) for x in survey]
-    hints = _look_where(programs.scout, 1, survey, everywhere, boxes, side, _SCOUT_MARGIN)
-    wanted = [above(cv2.blur(x[0], (_SPREAD,) * 2), _SCOUTED) for x, _ in hints]
-    levels = find(survey, wanted, crops)
+    levels = see(survey, [np.ones(x.shape[:2], np.uint8) for x in survey])
 
     while (zoom := 2 * zoom) <= 1 or (zoom <= _MOST_ZOOM and zoom**2 * count <= _MOST_ENLARGED):
-        closer, unsure = _zoomed(pixels, zoom), _unsure(*levels[:2])
-        # Doubts are slivers of words, and what lies between them gains from the closer look too.
-        (found,) = find([closer], [resized(unsure, closer.shape[1::-1])], boxes)
-        levels.insert(0, found.resized(size))
+        if (unsure := _unsure(levels)).any():
+            closer = _zoomed(pixels, zoom)
+            (found,) = see([closer], [resized(unsure, closer.shape[1::-1])])
+            levels.insert(0, found.resized(size))
+        else:
+            levels.insert(0, Text(*np.zeros((2, *size[::-1]), np.uint8)))
     return levels, Cells.joined(cells)
 
 
@@ -63,11 +70,14 @@ def pyramid(pixels: Pixels) -> list[Pixels]:
     return [pixels, *(pyramid(half) if min(half.shape[:2]) > _LEAST_SIDE else [half])]
 
 
-def _unsure(finest: Text, coarser: Text) -> Plane:
-    """Where there is a hint of text, unless its strokes are sharp and both scales see it."""
-    strokes, area = finest
-    is_seconded = above(resized(coarser.area, area.shape[::-1]), 127)
-    return grown(above(area, _HINT) & ~grown(above(strokes, _SHARP) & is_seconded, 6), 2)
+def _unsure(levels: Sequence[Text]) -> Plane:
+    """Where there is a hint of text, unless two scales see it sharply, or its letters are large."""
+    strokes, area = levels[0]
+    size = area.shape[::-1]
+    is_clear = grown(above(strokes, _SHARP) & above(resized(levels[1].area, size), 127), 6)
+    for eighth in levels[3:4]:
+        is_clear |= above(resized(grown(above(eighth.strokes, _LARGE), 2), size), 0)
+    return grown(above(area, _HINT) & ~is_clear, 2)
 
 
 def _zoomed(pixels: Pixels, zoom: float) -> Pixels:
@@ -82,7 +92,6 @@ def _look_where(
     wanted: Sequence[Plane],
     cut: _Cut,
     side: int,
-    margin: int,
 ) -> list[tuple[UInt8[np.ndarray, "channels h w"], Cells]]:
     """The answers are 0 away from what is wanted."""
     # A border keeps text at a picture's edge apart from whatever is packed next to it.
@@ -90,7 +99,7 @@ def _look_where(
         [cv2.copyMakeBorder(x, *(_BORDER,) * 4, kind) for x in arrays]
         for arrays, kind in ((pictures, cv2.BORDER_REPLICATE), (wanted, cv2.BORDER_CONSTANT))
     )
-    windows = [(i, x) for i, plane in enumerate(wanted) for x in cut(plane, side, margin)]
+    windows = [(i, x) for i, plane in enumerate(wanted) for x in cut(plane, side, _MARGIN)]
     answers = program([pictures[i][window.seen] for i, window in windows], side)
     levels = [np.zeros((channels, *plane.shape), np.uint8) for plane in wanted]
     cells: list[list[Cells]] = [[] for _ in wanted]
@@ -101,6 +110,9 @@ def _look_where(
                 answer.cells.moved(*(x.start for x in window.seen)).within(window.owned)
             )
     return [
-        (level[:, _BORDER:-_BORDER, _BORDER:-_BORDER], Cells.joined(x).moved(-_BORDER, -_BORDER))
+        (
+            level[:, _BORDER:-_BORDER, _BORDER:-_BORDER],
+            Cells.joined(x).moved(-_BORDER, -_BORDER),
+        )
         for level, x in zip(levels, cells, strict=True)
     ]

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float, UInt8
 
 from context_jax.config import ModelConfig
 from context_jax.model.small.resample import Map, enlarge, local_contrast, shrink
-from context_jax.model.small.unet import Conv, UNet, unfold
+from context_jax.model.small.unet import Conv, UNet, fold, unfold
 
 _FAR = 10_000
 
@@ -20,7 +20,7 @@ class Fill(nnx.Module):
 
     def __init__(self, cfg: ModelConfig, *, rngs: nnx.Rngs) -> None:
         widths = cfg.small.fill_widths
-        self.unet = UNet(8, widths, cfg.small.fill_depths, cfg.dtype, rngs=rngs)
+        self.unet = UNet(4 * 8, widths, cfg.small.fill_depths, cfg.dtype, rngs=rngs)
         self.color_head = Conv(widths[0], 4 * 5, 1, cfg.dtype, 0.05, rngs=rngs)
 
     def __call__(
@@ -37,7 +37,7 @@ class Fill(nnx.Module):
         spans = [hole, jnp.log1p(height) / 4, jnp.log1p(width) / 4]
         seen = jnp.concatenate([*(x / (2 * contrast + 2) for x in colors), *spans], axis=-1)
 
-        out = unfold(self.color_head(self.unet(seen)[0]))
+        out = unfold(self.color_head(self.unet(fold(seen))[0]))
         painted = smooth + out[..., :1] * down + out[..., 1:2] * across + out[..., 2:] * contrast
         return jnp.where(hole, painted, known)
 

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, UInt8
 from context_jax.config import ModelConfig
 from context_jax.model.small import resnet
 from context_jax.model.small.resample import local_contrast
-from context_jax.model.small.unet import Conv, UNet, unfold, unit_rms
+from context_jax.model.small.unet import Conv, UNet, fold, unfold, unit_rms
 
 PRIOR = np.float32(-2)  # Added to logits, since most pixels are not text.
 _EIGHTH, _SIXTEENTH = 2, 3  # Among the U-Net's levels.
@@ -31,7 +31,7 @@ class Finder(nnx.Module):
         self.dtype = jnp.dtype(cfg.dtype)
         given = resnet.WIDTHS if cfg.small.backbone else ()
         self.adapt = nnx.List(conv(x, widths[i + 1], 1) for i, x in enumerate(given))
-        self.unet = UNet(3, widths, cfg.small.finder_depths, cfg.dtype, rngs=rngs)
+        self.unet = UNet(4 * 3, widths, cfg.small.finder_depths, cfg.dtype, rngs=rngs)
         self.text_head = conv(widths[0], 4 * 2, 3, gain=0.1)
         self.coarse_head = nnx.List(conv(widths[i], 1, 1, gain=0.1) for i in (_EIGHTH, _SIXTEENTH))
 
@@ -41,7 +41,7 @@ class Finder(nnx.Module):
         pixels = image / 64.0 - 2
         detail, contrast = local_contrast(pixels)
         # Faint text then looks like any other, and the colour around it is still there.
-        decoded = self.unet(detail / (contrast + 0.1) + (pixels - detail) / 2, added)
+        decoded = self.unet(fold(detail / (contrast + 0.1) + (pixels - detail) / 2), added)
         logits = unfold(self.text_head(decoded[0])).astype(jnp.float32) + PRIOR
         coarse = zip(self.coarse_head, (decoded[_EIGHTH], decoded[_SIXTEENTH]), strict=True)
         return Found(logits, features, tuple(head(unit_rms(x)) + PRIOR for head, x in coarse))

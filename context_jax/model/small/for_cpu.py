@@ -7,7 +7,6 @@ import numpy as np
 
 from context_jax.kernels import winograd
 
-_LEAST_WIDTH = 64  # Narrower layers gain too little for the longer compilation.
 _BLOCK_LAYERS = "first", "last"  # Those of a U-Net, whose kernels are kept as matrices.
 
 
@@ -18,7 +17,7 @@ def for_cpu[Tree](weights: Tree) -> Tree:
         width = array.shape[-1]
         is_in_block = len(path) > 1 and getattr(path[-2], "key", "") in _BLOCK_LAYERS
         shape = (9 * width, width) if is_in_block else (3, 3, width, width)
-        if array.shape != shape or width < _LEAST_WIDTH:
+        if array.shape != shape or width < winograd.LEAST_WIDTH:
             return array
         return winograd.transformed(np.asarray(array).reshape(3, 3, width, width))
 

@@ -6,7 +6,7 @@ import einops
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Shaped
 
 from context_jax.kernels import products
 from context_jax.model.small.resample import Map
@@ -54,7 +54,7 @@ class Level(nnx.Module):
 
 
 class UNet(nnx.Module):
-    """Its features are at 1/2, 1/4 and so on. Decoded, each has seen all the coarser ones."""
+    """Each level is half the size of the last. Decoded, each has seen all the coarser ones."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class UNet(nnx.Module):
         *,
         rngs: nnx.Rngs,
     ) -> None:
-        self.stem = Conv(4 * inputs, widths[0], 3, dtype, 2.0, rngs=rngs)
+        self.stem = Conv(inputs, widths[0], 3, dtype, 2.0, rngs=rngs)
         self.refine = nnx.Sequential(
             *(Block(widths[0], 1, dtype, rngs=rngs) for _ in range(depths[0]))
         )
@@ -75,10 +75,10 @@ class UNet(nnx.Module):
         )
 
     def __call__(
-        self, pixels: Map, added: Sequence[Float[Array, "b _ _ _"]] = ()
+        self, patches: Map, added: Sequence[Float[Array, "b _ _ _"]] = ()
     ) -> list[Float[Array, "b _ _ _"]]:
-        """`added` joins the encoder at 1/4, 1/8 and so on."""
-        skips = [jax.nn.relu(self.stem(fold(pixels)))]
+        """`added` joins the encoder from its second level on."""
+        skips = [jax.nn.relu(self.stem(patches))]
         for i, level in enumerate(self.levels):
             skips.append(level.encode(sum(added[i : i + 1], level.down(fold(skips[-1])))))
         x, decoded = skips.pop(), []
@@ -94,9 +94,10 @@ def unit_rms(x: Float[Array, "*b c"]) -> Float[Array, "*b c"]:
     return (wide * jax.lax.rsqrt(jnp.mean(wide**2, axis=-1, keepdims=True) + 1e-3)).astype(x.dtype)
 
 
-def fold(x: Map) -> Float[Array, "b y//2 x//2 4*c"]:
-    return einops.rearrange(x, "b (y p) (x q) c -> b y x (p q c)", p=2, q=2)
+def fold(x: Shaped[Array, "b y x c"], side: int = 2) -> Shaped[Array, "b _ _ _"]:
+    """Each square of pixels becomes one, with all their channels."""
+    return einops.rearrange(x, "b (y p) (x q) c -> b y x (p q c)", p=side, q=side)
 
 
-def unfold(x: Map) -> Float[Array, "b 2*y 2*x c//4"]:
-    return einops.rearrange(x, "b y x (p q c) -> b (y p) (x q) c", p=2, q=2)
+def unfold(x: Shaped[Array, "b y x c"], side: int = 2) -> Shaped[Array, "b _ _ _"]:
+    return einops.rearrange(x, "b y x (p q c) -> b (y p) (x q) c", p=side, q=side)
