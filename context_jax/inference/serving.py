@@ -115,7 +115,7 @@ def _paneled(
 def _small(
     predictor: Predictor, model: ModelConfig, shape: tuple[int, int, int, int]
 ) -> tuple[Any, Functions]:
-    """One look at the picture's own scale and one fill; and the networks that `Programs` runs."""
+    """The finder at the picture's scale and one fill; and the networks that `Programs` runs."""
     options, side = predictor.options, predictor.size
     # Without their caches, which hold programs for this machine's platform.
     scout, find, describe, steer, fill = (

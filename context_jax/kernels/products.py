@@ -30,12 +30,12 @@ def conv3x3(
 def centred_conv(
     x: Float[Array, "b h w c"], kernel: Float[Array, "k k c out"], dtype: jnp.dtype, stride: int = 1
 ) -> Float[Array, "b _ _ out"]:
-    """Autodiff's gradients are a fifth faster than `conv3x3`'s outside a loop."""
+    """A CPU trains wide layers by Winograd's method. The others have autodiff's gradients."""
     if len(kernel) == 6:  # From `winograd.transformed`.
         return winograd.convolve(x, kernel)
     is_wide = len(kernel) == 3 and stride == 1 and min(kernel.shape[2:]) >= winograd.LEAST_WIDTH
     if is_wide and (target_platform(), dtype) == ("cpu", jnp.float32):
-        return winograd.trainable(x, kernel)
+        return winograd.trainable(x.astype(dtype), kernel.astype(dtype))
     reach = len(kernel) // 2
     return convolve(x, kernel, ((reach, reach),) * 2, dtype, stride=stride)
 

@@ -44,7 +44,10 @@ def convolve(
 def trainable(
     x: Float[Array, "b h w c"], kernel: Float[Array, "3 3 c out"]
 ) -> Float[Array, "b h w out"]:
-    """Winograd's when it is differentiated, where a batch repays the kernel's transform."""
+    """Winograd's when it is differentiated, where a batch repays the kernel's transform.
+
+    It has no forward mode, and a mesh's axes must be automatic.
+    """
     return common.convolve(x, kernel, ((1, 1), (1, 1)), x.dtype)
 
 

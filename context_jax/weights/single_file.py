@@ -1,5 +1,6 @@
 """A model as one safetensors file, which is easy to publish and is read without Orbax."""
 
+import dataclasses
 import functools
 import json
 import zlib
@@ -48,6 +49,10 @@ def load(path: Path, aggregation: str | type = "") -> Weights:
         *modules, leaf = (int(key) if key.isdigit() else key for key in name.split("."))
         module = functools.reduce(lambda outer, key: outer.setdefault(key, {}), modules, params)
         module[leaf] = array.astype(np.float32, copy=False)
+    if "hint_head" in params.get("scout", ()):  # A scout that only saved time. The finder remains.
+        del params["scout"]
+        small = dataclasses.replace(cfg.small, scout_widths=(), scout_depths=())
+        cfg = dataclasses.replace(cfg, small=small)
     if cfg.network == "paper":
         check_shapes(cfg, params, path)
     return Weights(cfg, params)

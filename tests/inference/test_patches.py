@@ -1,7 +1,7 @@
 """Connected parts, found with the blank lines left out, against SciPy's on the whole picture."""
 
 import numpy as np
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import ndimage
 
@@ -42,6 +42,7 @@ def test_the_patches_that_touch_a_stripe(mask):
 
 
 @given(masks())
+@example(np.pad(np.full((7, 10), 255, np.uint8), [(0, 0), (90, 100)]))
 def test_islands_of_under_80_pixels_are_covered(mask):
     labels, _ = ndimage.label(mask == 0)
     want = (mask > 0) | (np.bincount(labels.ravel()) < 80)[labels]

@@ -129,6 +129,15 @@ def test_damaged_weights_are_refused(tmp_path):
         Predictor.load(path)(Image.new("RGB", (9, 9)))
 
 
+def test_a_file_whose_scout_gave_only_hints_opens_without_it(tmp_path):
+    params, path = random_params(CFG.model), tmp_path / "a.safetensors"
+    params["scout"] = {"hint_head": {"bias": np.zeros(1)}}
+    single_file.save(Weights(CFG.model, params), path)
+    predictor = Predictor.load(path, size=32)
+    assert not predictor.config.small.scout_widths and "scout" not in predictor.weights.params
+    assert predictor(Image.new("RGB", (9, 9))).mask.size == (9, 9)
+
+
 def test_a_format_1_single_file_computes_what_it_did():
     folder = ROOT / "tests" / "formats" / "1-single-file"
     cfg, params = load_weights(folder / "model.safetensors")

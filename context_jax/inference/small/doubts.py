@@ -35,7 +35,7 @@ def settled(scouted: Text, found: Text) -> Text:
         both = cv2.LUT(cv2.addWeighted(logits[0], 1 - _SHARE, logits[1], _SHARE, 0), _CHANCES)
         return both & above(other, 0)
 
-    return Text._make(map(mean, scouted, found))
+    return Text._make(map(mean, scouted, found, strict=True))
 
 
 def _logits(floor: float) -> UInt8[np.ndarray, " 256"]:

@@ -46,7 +46,7 @@ def patches_of(plane: Plane, touching: Plane) -> Plane:
 def without_islands(area: Plane) -> Plane:
     """A few pixels that the area encloses are often missed ink, which a fill would spread."""
     # Enough blank lines that what is open ground stays too large for an island.
-    rows, columns = _busy_lines(area, max(9, _LEAST_ISLAND // min(area.shape)))
+    rows, columns = _busy_lines(area, max(9, _LEAST_ISLAND // min(area.shape) + 1))
     busy = _squeezed(area, rows, columns)
     labels = np.asarray(cv2.connectedComponents(~busy, connectivity=4)[1], np.intp)
     is_small = np.bincount(labels.ravel()) < _LEAST_ISLAND
