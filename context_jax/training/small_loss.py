@@ -57,7 +57,8 @@ def loss_terms(model: SmallConText, layers: Backbone, batch: Batch, counts: Scal
     found = model.find(image, layers)
     terms = finding(found.logits[..., :1], found.logits[..., 1:], found.coarse, patch=1, miss=1)
     if model.scout:
-        terms["scout"] = sum(finding(*model.scout(image), patch=PATCH, miss=_MISS_WEIGHT).values())
+        own = finding(*model.scout(image), patch=PATCH, miss=_MISS_WEIGHT)
+        terms["scout"] = own["mask"] + own["area"] + own["coarse"]
 
     # The demonstration's area adds holes where there is no text, and so more kinds of ground.
     hole = dilate(area[1::2], 2) | dilate(area[::2], 4)
