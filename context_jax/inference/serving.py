@@ -142,14 +142,14 @@ def _small(
         return {label: pictures[label][:, :height, :width] for label in model.outputs}
 
     sheets, holes = (batch, side, side, 3), (batch, inpainting.SIDE, inpainting.SIDE)
+    # Beside a scout, the finder sees only crops, on smaller sheets.
+    crop_side = programs.small_side(side, model) if model.small.scout_widths else side
     functions: Functions = {
         "erase": (erase, [shape]),
-        "find": (lambda state, x: find(*state[:2], x), [sheets]),
+        "find": (lambda state, x: find(*state[:2], x), [(batch, crop_side, crop_side, 3)]),
         "fill": (lambda state, *xs: fill(state[0], *xs), [(*holes, 3), holes]),
     }
-    if model.small.scout_widths:  # The finder then sees only crops, on smaller sheets.
-        small = programs.small_side(side, model)
-        functions["find"] = functions["find"][0], [(batch, small, small, 3)]
+    if model.small.scout_widths:
         functions["scout"] = lambda state, x: scout(state[0], x), [sheets]
     context = predictor.context
     return (predictor.weights.params, backbone.load(model.small.backbone), context), functions
