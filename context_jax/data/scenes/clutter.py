@@ -15,10 +15,12 @@ from context_jax.data.scenes.typesetting import Cover, Library
 def emblem(library: Library, dice: Dice) -> Cover:
     """An icon, a logo or a bullet."""
     kind = dice.random()
-    if kind < 0.2 or not library.icons:
+    if kind < 0.15 or not library.icons:
         return _outline(dice.randint(12, 80), dice)
-    if kind < 0.4:
+    if kind < 0.3:
         return _motif(dice)
+    if kind < 0.45:
+        return _crest(emblem(library, dice), dice)
     path, _, symbols = dice.choice(library.icons)
     icon = typesetting.glyph(path, dice.choice((16, 24, 64, 104)), dice.choice(symbols)).cover
     if kind < 0.8:
@@ -60,6 +62,7 @@ def draw(library: Library, grounds: Grounds, dice: Dice) -> Cover:
         stencil: 3,
         row: 4,
         crowd: 2,
+        lambda: _throng(dice): 0.6,
         lambda: _outline(dice.randint(12, 170), dice): 3,
         lambda: _bars(dice): 2,
         lambda: _curves(dice): 2,
@@ -115,6 +118,33 @@ def _motif(dice: Dice) -> Cover:
     field = field + dice.choice((field[:, ::-1], field[:, ::-1], field[::-1, ::-1], field.T))
     disc = cv2.circle(np.zeros((64, 64), np.uint8), (32, 32), 30, 255, -1, cv2.LINE_AA)
     return np.minimum((500 * field + 128).clip(0, 255).astype(np.uint8), disc)
+
+
+def _crest(charge: Cover, dice: Dice) -> Cover:
+    """A shield or a seal, with `charge` on it once or several times."""
+    rows, columns = np.ogrid[-1:1:96j, -1:1:96j]
+    if dice.chance(0.5):
+        rows = rows.clip(0)  # Square above, and round below.
+    radius = np.hypot(rows, columns * dice.uniform(1, 1.25))
+    cover = (40 * 255 * (1 - radius)).clip(0, 255).astype(np.uint8)
+    if dice.chance(0.5):
+        cover[abs(radius - 0.82) < dice.uniform(0.03, 0.09)] = 0
+    charges = np.tile(np.pad(charge, 2), (dice.choice((1, 1, 2)),) * 2)
+    field = cover[22:74, 22:74]
+    field[...] = cv2.absdiff(field, cv2.resize(charges, (52, 52), interpolation=cv2.INTER_AREA))
+    return np.pad(cover, 1)
+
+
+def _throng(dice: Dice) -> Cover:
+    """People who overlap, on the ground that they stand on."""
+    cover = np.zeros((130, dice.randint(120, 400)), np.uint8)
+    cover[dice.randint(70, 150) :] = 255
+    for _ in range(round(cover.shape[1] / dice.uniform(15, 45))):
+        figure = _figure(dice)
+        top, left = (dice.randint(0, a - b) for a, b in zip(cover.shape, figure.shape, strict=True))
+        cover[top : top + len(figure), left : left + figure.shape[1]] |= figure
+    zoom = dice.log_uniform(0.15, 0.7)
+    return cv2.resize(cover, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
 
 
 def _figure(dice: Dice) -> Cover:

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from context_jax.data.scenes.chance import Color, Dice
+from context_jax.data.scenes.chance import Color, Dice, contrast
 from context_jax.data.scenes.typesetting import Cover
 
 Pixels = UInt8[np.ndarray, "h w 3"]
@@ -35,10 +35,12 @@ class Finish(NamedTuple):
 def choose_finish(ground: tuple[float, ...], em: float, dice: Dice) -> Finish:
     ink = dice.against(ground, dice.choice((35, 55, 75, 95, 110)) + 10 * (em < 12))
     effects = ("", "outline", "hollow", "shadow", "relief", "glow")
-    (effect,) = dice.choices(effects, (40, 7, em > 24, 4, 4 * (em > 14), 2.5))
+    (effect,) = dice.choices(effects, (40, 8, em > 24, 5, 6 * (em > 14), 3))
     second = dice.against(ink, 70)
     if effect == "shadow" or (effect == "relief" and dice.chance(0.6)):
         second = dice.near([x * dice.uniform(0, 0.4) for x in ground[:1]] * 3, 5)  # type: ignore
+        if effect == "relief" and contrast(second, ground) > 60 and dice.chance(0.4):
+            ink = dice.near(ground, 20)  # Carved or raised: little but its shadow shows.
     elif effect == "glow" and dice.chance(0.6):
         second = dice.near(ink, 50)
     elif effect == "outline" and dice.chance(0.3):  # Then the outline alone sets it off.

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from context_jax.data.scenes import camera, clutter, painting, typesetting
+from context_jax.data.scenes import camera, clutter, painting
+from context_jax.data.scenes.blocks import Block, Compositor, Size
 from context_jax.data.scenes.chance import Dice, contrast
 from context_jax.data.scenes.grounds import Grounds
 from context_jax.data.scenes.painting import Finish, Homography, moved
@@ -22,16 +22,10 @@ _WITH_OVERLAY = 0.12
 _FAINTEST = 10  # Levels.
 _MOST_EM = 128  # Larger letters are left to the coarser scales of prediction.
 _TINY = 0.1  # Of signs in a sharp scene: half a legible size, as a coarse scale sees them.
+_PLACARD = 0.2  # Of signs.
+_CROPPED = 0.15
 _FULL = 0.4  # Of a scene. With more taken, a sign would seldom find a place.
 _ATTEMPTS = 4  # At finding a free place for each sign.
-
-
-class _Block(NamedTuple):
-    cover: Cover
-    place: Homography  # On its sign, whose units are about the scene's pixels.
-    em: float
-    style: Style
-    is_text: bool = True
 
 
 class Scene:
@@ -39,6 +33,7 @@ class Scene:
         self._side, self._library, self._grounds, self._dice = side, library, grounds, dice
         self._is_photograph = dice.chance(0.7)  # Or else a screen, a poster, a page or a comic.
         self._lens = camera.choose_lens(self._is_photograph, dice)
+        self._set = Compositor(library, dice, side, self._lens.least_em, self._is_photograph)
         if dice.chance(0.88 if self._is_photograph else 0.45):
             self._erased = grounds.backdrop(side, dice)
         else:
@@ -75,7 +70,19 @@ class Scene:
         for block in overlays:
             self._write(block, moved(0, 0))
         pictures = camera.store([self._image, self._erased], *shot)
+        if not styles and dice.chance(_CROPPED):
+            self._crop(*pictures)
         return Triplet._make(map(Image.fromarray, [*pictures, self._mask]))
+
+    def _crop(self, *pictures: painting.Pixels) -> None:
+        """Ends the picture at its text. Prediction repeats an edge, and packs another beside it."""
+        dice, turns = self._dice, self._dice.randrange(4)
+        beside = self._grounds.photo(self._side, dice)
+        image, erased, mask = (np.rot90(x, turns) for x in (*pictures, self._mask))
+        edge = int(mask.any(axis=1).argmax()) + dice.randint(-3, 3)
+        edge = min(max(edge, 10), self._side // 2)
+        beside[max(edge - 8, 0) : edge] = image[edge]
+        image[:edge], erased[:edge], mask[:edge] = beside[:edge], beside[:edge], 0
 
     def _add_clutter(self, may_hide_text: bool = False) -> None:
         dice, cover = self._dice, clutter.draw(self._library, self._grounds, self._dice)
@@ -105,15 +112,14 @@ class Scene:
         part = np.s_[: self._side, : self._side]
         self._paint_both(np.s_[top : top + height, left : left + width], picture[part], cover[part])
 
-    def _reserve(self, style: Style) -> list[_Block]:
+    def _reserve(self, style: Style) -> list[Block]:
         """An overlay in its place, if there is one where it can be seen."""
         assert style.em and style.finish
         em = max(style.em * self._dice.log_uniform(0.8, 1.25), 8 * self._lens.zoom)
-        block = self._set_text(em, style)
+        block = self._set.text(em, style)
         if style.tiling is not None:
-            return [self._tiled(block, style.tiling)]
-        size = painting.corners(block.cover.shape[::-1], block.place).max(axis=0)
-        if (free := self._free_pose(tuple(size), is_flat=True)) is None:
+            return [self._set.tiled(block, style.tiling)]
+        if (free := self._free_pose(block.far_corner, is_flat=True)) is None:
             return []
         pose, under = free
         if (
@@ -124,43 +130,35 @@ class Scene:
         self._taken |= under
         return [block._replace(place=pose @ block.place)]
 
-    def _tiled(self, block: _Block, turn: float) -> _Block:
-        dice, scale = self._dice, block.place[0, 0]
-        gaps = [(0, round(dice.uniform(1.5, 4) * block.em / scale)) for _ in range(2)]
-        extent, shift = round(1.5 * self._side / scale), dice.randrange(500)
-        rows, columns = np.ogrid[shift : shift + extent, shift : shift + extent]
-        unit = np.pad(block.cover, gaps)
-        cover = unit[rows % len(unit), columns % unit.shape[1]]
-        place = painting.turned(turn, self._side / 2, self._side / 2) @ block.place
-        return block._replace(cover=cover, place=place @ moved(-extent / 2, -extent / 2))
-
     def _add_sign(self, style: Style, is_first: bool) -> None:
         """Up to three blocks of text in one plane: on a board, or straight on what is there."""
         dice, least = self._dice, self._lens.least_em
         em = least * (_MOST_EM / least) ** dice.random() ** (1.0 if is_first else 1.8)
         if style.finish:
             em = min(max(em, 14), 40)
+        elif dice.chance(_PLACARD):
+            em, style = least * dice.log_uniform(1.1, 3.5), style._replace(is_placard=True)
         elif self._lens.least_em < 9 and dice.chance(_TINY):
             em = least = least * dice.uniform(0.55, 1)
         blocks, width, height = [], 0.0, 0.0
-        for _ in range(1 if style.finish else dice.choice((1, 1, 2, 3))):
-            block = self._set_text(em, style)
+        for _ in range(1 if style.finish or style.is_placard else dice.choice((1, 1, 2, 3))):
+            block = self._set.text(em, style)
             blocks.append(block._replace(place=moved(0, round(height)) @ block.place))
-            right, bottom = painting.corners(block.cover.shape[::-1], block.place).max(axis=0)
+            right, bottom = block.far_corner
             width, height = max(width, right), height + bottom + em * dice.uniform(0.1, 0.6)
             em = min(max(em * dice.log_uniform(0.35, 1.5), least), _MOST_EM)
             if height > self._side:
                 break
-        height = blocks[-1].place[1, 2] + bottom
-        if dice.chance(0.25):
-            blocks, width, height = self._with_emblem(blocks, width, height)
-        if (free := self._free_pose((width, height))) is None:
+        size = width, blocks[-1].place[1, 2] + bottom
+        if not style.is_placard and dice.chance(0.35):
+            blocks, size = self._set.with_emblem(blocks, size)
+        if (free := self._free_pose(size)) is None:
             return
         pose, under = free
         ground, spread = (x[:, 0].tolist() for x in cv2.meanStdDev(self._erased, mask=under))
         is_lost = style.finish and contrast(style.finish.ink, ground) < 60
-        if is_lost or dice.chance(0.25 if max(spread) < 18 else 0.72):
-            self._add_board((width, height), pose, blocks[0].em, style)
+        if is_lost or style.is_placard or dice.chance(0.25 if max(spread) < 18 else 0.72):
+            self._add_board(size, pose, blocks[0].em, style)
         self._taken = np.maximum(self._taken, cv2.dilate(under, np.ones((5, 5), np.uint8)))
         finish = None
         for block in blocks:  # The parts of a sign are often painted alike.
@@ -168,74 +166,7 @@ class Scene:
                 block = block._replace(style=style._replace(finish=finish._replace(drop=None)))
             finish = self._write(block, pose)
 
-    def _with_emblem(
-        self, blocks: list[_Block], width: float, height: float
-    ) -> tuple[list[_Block], float, float]:
-        """A logo, an icon or a rule beside the text, which is to stay. Also the new size."""
-        dice, em = self._dice, blocks[0].em
-        gap = em * dice.uniform(0.2, 0.9)
-        if dice.chance(0.2):
-            cover = np.pad(np.full((max(round(em / 14), 1), round(width)), 255, np.uint8), 1)
-            zoom, gap, is_beside = 1.0, gap / 4, False
-        else:
-            cover, is_beside = clutter.emblem(self._library, dice), dice.chance(0.75)
-            zoom = max(min(em * dice.log_uniform(0.8, 3), 110), 9) / max(cover.shape)
-            cover = painting.blurred(cover, 0.3 / zoom if zoom < 0.5 else 0)
-        sizes = np.array([[width, height], zoom * np.array(cover.shape[::-1])])
-        corners = (sizes.max(axis=0) - sizes) / 2
-        along, first = int(not is_beside), dice.chance(0.65)
-        corners[:, along] = (sizes[1, along] + gap, 0) if first else (0, sizes[0, along] + gap)
-        text, emblem = corners.round().tolist()
-        blocks = [block._replace(place=moved(*text) @ block.place) for block in blocks]
-        blocks.append(_Block(cover, moved(emblem[0], emblem[1], zoom, zoom), em, Style(), False))
-        width, height = (corners + sizes).max(axis=0)
-        return blocks, width, height
-
-    def _set_text(self, em: float, style: Style) -> _Block:
-        dice, library = self._dice, self._library
-        setting = style.setting or library.setting(dice)
-        if setting.face.script != "latin":
-            em = max(em, 1.3 * min(em, self._lens.least_em))
-        ems = dice.log_uniform(1.8, max(min(1.2 * self._side / em, 24), 3.0))
-        ems = dice.choices((ems, 0.5, dice.uniform(1.8, 4)), (82, 3, 15))[0]
-        rows = (
-            dice.choice((1, 1, 1, 2, 2, 3, 5, 9))
-            if em < 26 and not style.finish
-            else dice.choice((1, 1, 2))
-        )
-        lines = [library.line(setting, ems * dice.uniform(0.65, 1), dice) for _ in range(rows)]
-        is_unspaced = setting.face.script in ("han", "kana")
-        if dice.chance(0.3 if is_unspaced else 0.01):  # In columns.
-            columns = [line[: max(round(self._side / em), 2)] for line in lines]
-            lines = [
-                [x[i] if i < len(x) else "\u3000" * is_unspaced for x in columns]
-                for i in range(len(columns[0]))
-            ]
-            setting = setting._replace(tracking=dice.uniform(0.1, 0.5), leading=1.03)
-        # Small text on a screen is hinted, and lies on whole pixels.
-        is_hinted = not self._is_photograph and 7 < em < 14.5 and dice.chance(0.6)
-        size = round(em) if is_hinted else typesetting.drawn_size(em)
-        cover = typesetting.set_block(lines, setting, size, dice)
-        if is_hinted:
-            cover = cv2.convertScaleAbs(cover, alpha=dice.choice((1, 1, 1.4)))
-            if size > 9 and dice.chance(0.15):
-                cover = cv2.threshold(cover, 90, 255, cv2.THRESH_BINARY)[1]
-            return _Block(cover, moved(0, 0), em, style)
-        if style.is_overlay:
-            return _Block(cover, moved(0, 0, em / size, em / size), em, style)
-        if em > 12 and dice.chance(0.07):
-            cover = painting.wavered(cover, size, dice)
-        if size >= 20 and dice.chance(0.27):  # Heavier than the font; lit letters bloom far more.
-            more = size // dice.choice((20, 20, 11))
-            cover = cv2.dilate(np.pad(cover, more), np.ones((more + 1,) * 2, np.uint8))
-        if rows == 1 and cover.shape[1] > 3 * size and dice.chance(0.09):
-            cover = typesetting.bent(cover, cover.shape[1] * dice.uniform(-0.28, 0.28))
-        if em < 7:  # Or else shrinking it would skip strokes.
-            cover = cv2.convertScaleAbs(painting.blurred(cover, 0.3 * size / em), alpha=1.3)
-        stretch = dice.log_uniform(0.55 if em > 13 else 0.85, 1.35) if dice.chance(0.45) else 1
-        return _Block(cover, moved(0, 0, stretch * em / size, em / size), em, style)
-
-    def _pose(self, size: tuple[float, float], is_flat: bool = False) -> Homography:
+    def _pose(self, size: Size, is_flat: bool = False) -> Homography:
         """Anywhere, and perhaps partly outside; in a photograph, turned and in perspective."""
         dice, (width, height) = self._dice, size
         spans = [sorted((0.25 * x, self._side - 0.25 * x)) for x in size]
@@ -253,13 +184,11 @@ class Scene:
         )
         tilt = np.eye(3)
         if self._is_photograph and not is_flat and dice.chance(0.6):
-            tilt[1, 0], tilt[0, 1] = dice.gauss(0, 0.2), dice.gauss(0, 0.08)
+            tilt[1, 0], tilt[0, 1] = dice.gauss(0, 0.25), dice.gauss(0, 0.08)
             tilt[2, :2] = [dice.uniform(-0.4, 0.4) / max(extent, 150) for extent in size]
         return painting.turned(turn, x, y) @ tilt @ moved(-width / 2, -height / 2)
 
-    def _free_pose(
-        self, size: tuple[float, float], is_flat: bool = False
-    ) -> tuple[Homography, Cover] | None:
+    def _free_pose(self, size: Size, is_flat: bool = False) -> tuple[Homography, Cover] | None:
         """With the part of the scene that it takes."""
         for _ in range(_ATTEMPTS):
             pose = self._pose(size, is_flat)
@@ -269,12 +198,10 @@ class Scene:
                 return pose, under
         return None
 
-    def _add_board(
-        self, size: tuple[float, float], pose: Homography, em: float, style: Style
-    ) -> None:
+    def _add_board(self, size: Size, pose: Homography, em: float, style: Style) -> None:
         dice = self._dice
         color = dice.against(style.finish.ink, 70) if style.finish else dice.color()
-        margin = min(em, 50) * dice.log_uniform(0.08, 2)
+        margin = min(em, 50) * dice.log_uniform(0.08, 0.4 if style.is_placard else 2)
         pads = [round(margin * dice.log_uniform(0.7, 2.5)) + 1 for _ in range(4)]
         width, height = round(size[0]) + pads[0] + pads[2], round(size[1]) + pads[1] + pads[3]
         place, shape = pose @ moved(-pads[0], -pads[1]), dice.getrandbits(32)
@@ -288,7 +215,7 @@ class Scene:
             paint = self._grounds.surface(cover.shape, color if line < 0 else dice.color(), dice)
             self._paint_both(window, paint, cover & ~self._taken[window])
 
-    def _write(self, block: _Block, pose: Homography) -> Finish | None:
+    def _write(self, block: Block, pose: Homography) -> Finish | None:
         """Gives the finish that it took, if it can be seen."""
         dice, place = self._dice, pose @ block.place
         if not (

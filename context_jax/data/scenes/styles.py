@@ -18,6 +18,7 @@ class Style(NamedTuple):
     em: float | None = None
     is_overlay: bool = False  # Laid over the photograph, as a caption, a stamp or a watermark is.
     tiling: float | None = None  # The angle of an overlay that repeats all over the picture.
+    is_placard: bool = False  # A few short words, on a board that they fill.
 
 
 def overlay(library: Library, dice: Dice) -> Style:
