@@ -27,7 +27,7 @@ def main() -> None:
     options = flags.load_options(args)
 
     from context_jax.inference.area_files import AreaFiles
-    from context_jax.inference.naming import in_shard, plan_jobs, protect_inputs, read_list
+    from context_jax.inference.naming import plan_jobs, protect_inputs, read_list, shard_of
     from context_jax.inference.recipe import Recipe, files_of
 
     extras = [kind for kind in EXTRAS if kind in args.also]
@@ -37,7 +37,7 @@ def main() -> None:
     areas = [AreaFiles(role, path) for role in _AREAS if (path := getattr(args, role))]
     shown = files_of(args.demo)
     read = [*(job.source for job in jobs), *shown, *(x for each in areas for x in each.files)]
-    jobs = [job for job in jobs if in_shard(job, *args.shard)]
+    jobs = [job for job in jobs if shard_of(job.name, args.shard[1]) == args.shard[0]]
 
     from context_jax.inference.file_run import FileRun
     from context_jax.inference.predictor import Predictor

@@ -43,7 +43,9 @@ def clean(
             kind: stack.enter_context(tarfile.open(fileobj=file, mode="w"))
             for kind, file in outputs.items()
         }
+        is_empty = True
         for (members, places), results in cleaned:
+            is_empty = False
             if isinstance(results, InputError):
                 for place in places or [0]:
                     yield journal.failed(f"{name}/{members[place].header.name}", results)
@@ -60,3 +62,5 @@ def clean(
             for kind, tar in tars.items():
                 for member in written[kind]:
                     member.add_to(tar)
+        if is_empty:  # As when all the downloads for it have failed.
+            yield journal.empty(name)

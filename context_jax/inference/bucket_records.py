@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import tempfile
 import threading
 import time
@@ -10,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
-from context_jax.inference.journal import Journal
+from context_jax.inference.journal import Journal, part_of, shard_count
 from context_jax.inference.ledger import Ledger, Stamp
 from context_jax.utils import buckets
 from context_jax.utils.errors import InputError
@@ -51,12 +50,10 @@ class BucketJournal(Journal):
     """A shard's own report, kept on this machine and uploaded from time to time."""
 
     def __init__(self, report: Any, shard: tuple[int, int], overwrite: bool) -> None:
-        index, count = shard
-        self._url = report.with_stem(f"{report.stem}-{index}-of-{count}") if count > 1 else report
+        self._url = part_of(report, *shard)
         with writing(self._url):
             for name in buckets.names_below(report.parent, report.stem):
-                match = re.fullmatch(rf"{report.stem}(?:-\d+-of-(\d+))?\.jsonl", name)
-                if match and (other := int(match[1] or 1)) != count:
+                if (other := shard_count(report, name)) not in (None, shard[1]):
                     raise InputError(
                         f"{report.parent} was begun with --shard=I/{other}. Keep to that, or "
                         "choose another --output."

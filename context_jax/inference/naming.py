@@ -115,9 +115,9 @@ def read_list(name: str) -> list[Path]:
     return [location(line) for line in lines if line]
 
 
-def in_shard(job: Job, index: int, count: int) -> bool:
-    """By name, which stays the same when inputs are added or their folder moves."""
-    return int.from_bytes(hashlib.sha256(os.fsencode(job.name)).digest()) % count == index
+def shard_of(name: str, count: int) -> int:
+    """A job's name stays the same when its folder moves, or more files are put in it."""
+    return int.from_bytes(hashlib.sha256(os.fsencode(name)).digest()) % count
 
 
 def protect_inputs(

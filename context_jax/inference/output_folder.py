@@ -26,11 +26,13 @@ class OutputFolder:
         self._path, self._kinds, self._overwrite = path, kinds, overwrite
         report = path / ("report.jsonl" if kinds else "report-found.jsonl")
         self._ledger = (BucketLedger if is_url(path) else Ledger)(path, overwrite)
-        self._journal = (
-            BucketJournal(report, shard, overwrite)
-            if is_url(path)
-            else journal.Journal(report, self._ledger.turn, overwrite)
-        )
+        self._journal: journal.Journal
+        if is_url(path):
+            self._journal = BucketJournal(report, shard, overwrite)
+        else:
+            turn = self._ledger.turn
+            journal.share_out(report, shard[1], turn, overwrite)
+            self._journal = journal.Journal(journal.part_of(report, *shard), turn, overwrite)
 
     def has_rows(self, job: Job) -> bool:
         return not self._overwrite and job.name in self._journal.earlier

@@ -33,8 +33,10 @@ def picture(has_text=True, ground=60):
     return encode(image)
 
 
-def rows(folder="out", name="report.jsonl"):
-    found = [json.loads(x) for x in Path(folder, name).read_text().splitlines()]
+def rows(folder="out", name="report*.jsonl"):
+    found = [
+        json.loads(x) for path in Path(folder).glob(name) for x in path.read_text().splitlines()
+    ]
     assert len({row["input"] for row in found}) == len(found)
     return {row["input"]: row | {"signature": None} for row in found}
 
@@ -199,6 +201,28 @@ def test_shards_cover_each_input_once_even_if_the_inputs_move(run):  # noqa: F81
     Path("in").rename("moved")
     assert run(paths=["moved"]).out == "out: 9 already there.\n"
     assert run({}, "--dilation=1", paths=["moved"]).out == "out: 9 erased.\n"
+
+
+def test_a_shard_reads_only_its_own_rows_and_their_number_may_change(run, monkeypatch):  # noqa: F811
+    files = {f"{n}.tar": tar({f"{x}.png": picture() for x in "ab"}) for n in range(8)}
+    for index in range(2):
+        run(files if index == 0 else {}, f"--shard={index}/2")
+    first, lines, read = rows(), journal._lines, set()
+    monkeypatch.setattr(journal, "_lines", lambda path: read.add(path.name) or lines(path))
+    run({}, "--shard=1/2")
+    assert read == {"report-1-of-2.jsonl"} and len(first) == 16
+
+    Path("out/report.jsonl").write_text("mine")
+    assert not any("erased" in run({}, f"--shard={index}/3").out for index in range(3))
+    assert Path("out/report.jsonl").read_text() == "mine"
+    Path("out/report.jsonl").unlink()
+    assert rows() == rows(name="report-?-of-3.jsonl") == first
+
+
+def test_an_empty_tar_gives_an_empty_one_and_one_without_pictures_fails(run):  # noqa: F811
+    run({"0.tar": tar({}), "1.tar": tar({"0.npy": b"\0"})}, status=1)
+    assert statuses() == {"0.tar": "unchanged", "1.tar": "failed"}
+    assert untar("out/erased/0.tar") == {} and not Path("out/erased/1.tar").exists()
 
 
 @pytest.mark.parametrize("start, end", [("", "\n"), ("", " \r"), ("\ufeff", "\r\n\r\n")])
