@@ -61,7 +61,7 @@ class Finder:
 
     def warm_up(self) -> None:
         """Compiles the fill before the first stroke, and the finder too if that is quick."""
-        blank = Image.new("RGB", (64, 64))
+        blank = Image.new("RGB", (256, 256))  # A thumbnail would compile other shapes.
         ImageDraw.Draw(blank).text((8, 24), "ready")
         self.predictor(blank, mask=[(8, 24, 40, 40)])
         if self.predictor.config.network == "small":

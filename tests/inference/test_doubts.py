@@ -18,7 +18,22 @@ def test_the_answer_is_a_weighted_mean_of_logits_and_nothing_where_the_finder_sa
 
 def test_a_faint_word_is_checked_with_a_margin_and_a_lone_cell_is_not():
     hints = np.zeros((64, 128), np.uint8)
-    hints[8:16, 8:32], hints[48:56, 96:104] = 60, 255
+    hints[8:16, 8:32], hints[48:56, 96:104] = 90, 255
     want = np.zeros_like(hints)
     want[4:20, 4:36] = 255
-    np.testing.assert_array_equal(doubts.to_check(hints), want)
+    np.testing.assert_array_equal(doubts.to_check(hints, is_closer=False), want)
+    assert not doubts.to_check(hints, is_closer=True).any()
+    hints[8:16, 8:16] = 200
+    np.testing.assert_array_equal(doubts.to_check(hints, is_closer=True), want)
+
+
+def test_a_closer_look_is_for_faint_text_and_unanswered_hints_and_not_for_clear_text():
+    hints, chances = np.zeros((2, 64, 128), np.uint8)
+    hints[8:16, 8:32] = hints[40:48, 8:32] = 90
+    chances[40:48, 8:32], chances[8:16, 80:104] = 255, 40
+    levels = [Text(x, x) for x in (chances, chances[::2, ::2].copy())]
+    want = np.zeros_like(hints)
+    want[6:18, 78:106] = 255
+    np.testing.assert_array_equal(doubts.to_enlarge(levels, None), want)
+    want[6:18, 6:34] = 255
+    np.testing.assert_array_equal(doubts.to_enlarge(levels, hints), want)

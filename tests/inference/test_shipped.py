@@ -41,6 +41,7 @@ def test_the_floor_on_seeded_scenes(predictor):
         ((2600, 1700), 12, "Opening hours and prices"),
         ((640, 480), 40, "Main Street"),
         ((300, 40), 30, "Main Street"),
+        ((64, 64), 22, "Open"),
         ((1500, 700), 480, "EXIT"),  # Half of the picture.
     ],
 )

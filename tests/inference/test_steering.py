@@ -204,3 +204,14 @@ def test_a_stablehlo_file_follows_its_demonstration(tmp_path):
     weights = [file[name] for name in file if name.startswith("arr_")]
     got = jax.export.deserialize(bytearray(file["erase"])).call(weights, np.array([QUERY[0]]))
     assert_only(0, got["erased"][0], got["mask"][0])
+
+
+def test_a_picture_that_is_pointed_at_is_searched_once_and_a_changed_one_again(monkeypatch):
+    looks, look, image = [], scales.look, SHOWN[0].copy()
+    monkeypatch.setattr(scales, "look", lambda *x: looks.append(x) or look(*x))
+    predictor = Predictor.load()
+    shown = [predictor.pointed(image, BOXES[:1])]
+    assert_only(0, *next(predictor.run([predictor.query(image, None, shown)])), SHOWN)
+    assert len(looks) == 1
+    image.paste(QUERY[0])
+    assert_only(0, *next(predictor.run([predictor.query(image, None, shown)])))

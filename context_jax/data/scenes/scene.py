@@ -81,8 +81,10 @@ class Scene:
         image, erased, mask = (np.rot90(x, turns) for x in (*pictures, self._mask))
         edge = int(mask.any(axis=1).argmax()) + dice.randint(-3, 3)
         edge = min(max(edge, 10), self._side // 2)
-        beside[max(edge - 8, 0) : edge] = image[edge]
-        image[:edge], erased[:edge], mask[:edge] = beside[:edge], beside[:edge], 0
+        mask[:edge] = 0
+        for picture in (image, erased):
+            picture[:edge] = beside[:edge]
+            picture[max(edge - 8, 0) : edge] = picture[edge]
 
     def _add_clutter(self, may_hide_text: bool = False) -> None:
         dice, cover = self._dice, clutter.draw(self._library, self._grounds, self._dice)

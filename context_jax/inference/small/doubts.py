@@ -1,16 +1,20 @@
-"""Where the finder checks the scout's answer, and how the two are joined.
+"""Where the finder checks the scout, how the two are joined, and where both look closer.
 
 They make different mistakes. The scout takes more of a photograph's patterns for text, and the
 finder more logos.
 """
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from context_jax.inference.small.patches import Patches
-from context_jax.inference.small.planes import Plane, Text, above, grown
+from context_jax.inference.small.planes import Plane, Text, above, grown, resized
 
-_HINTED, _REACH = 38, 4
+_HINTED, _STRONG = 70, 185  # Chances of a hint.
+_FAINT, _SHARP, _LARGE = 20, 230, 200  # Chances: of the area, of a stroke, and of a coarser one.
+_REACH = 4
 _LEAST = 100  # Pixels: more than one of the hints' cells.
 _SHARE = 0.75  # The finder's, of the logits.
 # The scout's chances count as this at least, since it is sure against some plain words.
@@ -22,9 +26,29 @@ _SCOUTED, _FOUND = (127.5 + _PER_LOGIT * np.log(_CLIPPED / (1 - _CLIPPED))).roun
 _CHANCES = (255.99 / (1 + np.exp((127.5 - np.arange(256)) / _PER_LOGIT))).astype(np.uint8)
 
 
-def to_check(hints: Plane) -> Plane:
+def to_check(hints: Plane, is_closer: bool) -> Plane:
+    """A closer look is at what is doubtful already, so there a weak hint is no news."""
     patches = Patches.of(above(hints, _HINTED), _REACH)
-    return grown(patches.mask(patches.sizes >= _LEAST), _REACH)
+    is_checked = patches.sizes >= _LEAST
+    if is_closer:
+        is_checked &= patches.means(above(hints, _STRONG)) > 0
+    return grown(patches.mask(is_checked), _REACH)
+
+
+def to_enlarge(levels: Sequence[Text], hints: Plane | None) -> Plane:
+    """Where there may be text, unless two scales see it sharply, or its letters are large.
+
+    Narrow or blurred letters often give only a hint, and are plain at twice the size.
+    """
+    strokes, area = levels[0]
+    size, maybe = area.shape[::-1], above(area, _FAINT)
+    if hints is not None:
+        patches = Patches.of(above(hints, _HINTED))
+        maybe |= patches.mask((patches.sizes >= _LEAST) & (patches.means(above(area, 127)) < 0.2))
+    is_clear = grown(above(strokes, _SHARP) & above(resized(levels[1].area, size), 127), 6)
+    for eighth in levels[3:4]:
+        is_clear |= above(resized(grown(above(eighth.strokes, _LARGE), 2), size), 0)
+    return grown(maybe & ~is_clear, 2)
 
 
 def settled(scouted: Text, found: Text) -> Text:

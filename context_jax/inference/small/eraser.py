@@ -15,7 +15,7 @@ from context_jax.inference.small import drawn_marks, pointing, scales, steering
 from context_jax.inference.small.cells import Cells
 from context_jax.inference.small.filler import Filler
 from context_jax.inference.small.patches import without_islands
-from context_jax.inference.small.planes import Plane, Text, above, grown, resized
+from context_jax.inference.small.planes import Pixels, Plane, Text, above, grown, resized
 from context_jax.inference.small.programs import Programs
 from context_jax.inference.small.verdict import decide
 from context_jax.model.small.looks import Context
@@ -33,6 +33,7 @@ class SmallEraser:
         self._programs = Programs(weights, mesh, cfg.panel_size(weights.config), batch * mesh.size)
         self.filler = Filler(self._programs) if "erased" in self.config.outputs else None
         self._last_read: tuple[Sequence[Triplet], Context | None] = (), None
+        self._last_pointed: tuple[Pixels, tuple[Text, Cells]] | None = None
 
     def __call__(self, queries: Iterable[Query]) -> Iterator[Erasure]:
         steered = ((query, self.context(query.demonstrations)) for query in queries)
@@ -54,7 +55,9 @@ class SmallEraser:
         return context
 
     def pointed(self, image: Image.Image, boxes: Sequence[Plane]) -> Triplet:
+        """The picture is kept: it is seen again as the demonstration, and often as a query."""
         text, cells = self._see(image, image.size, with_cells=True)
+        self._last_pointed = np.asarray(modes.to_rgb(image)), (text, cells)
         mask = pointing.label(self._programs, cells, text, boxes)
         return Triplet(image, mask=Image.fromarray(mask))
 
@@ -99,6 +102,8 @@ class SmallEraser:
     ) -> tuple[Text, Cells]:
         pixels = np.asarray(modes.to_rgb(image))
         seen = pixels if canvas == image.size else resized(pixels, canvas)
+        if with_cells and (kept := self._last_pointed) and np.array_equal(kept[0], seen):
+            return kept[1]
         levels, cells = scales.look(self._programs, seen, with_cells)
         text = decide(levels, self.options.threshold)
         if not text.area.any():

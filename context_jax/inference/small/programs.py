@@ -26,7 +26,7 @@ from context_jax.weights import Weights, backbone
 
 Chances = UInt8[np.ndarray, "h w c"]  # Out of 255.
 
-_SMALL_SHEET = 224
+_SMALL_SHEET, _ICON_SHEET = 224, 128
 _LEAST_INK = 0.02
 _ASKED = 512  # Cells at a time.
 
@@ -48,6 +48,7 @@ class Programs:
         self.has_scout = bool(weights.config.small.scout_widths)
         self.side, self._weights, self._batcher = side, weights, Batcher(mesh, batch_size)
         self.small_side = small_side(side, weights.config)
+        self.icon_side = min(side, _ICON_SHEET)
         # NaN would pass for "no text".
         if not all(np.isfinite(np.asarray(x)).all() for x in jax.tree.leaves(weights.params)):
             raise InputError("The model's output is not a number: its weights are damaged.")

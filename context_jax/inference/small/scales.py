@@ -9,7 +9,7 @@ from jaxtyping import UInt8
 
 from context_jax.inference.small import doubts
 from context_jax.inference.small.cells import Cells
-from context_jax.inference.small.planes import Pixels, Plane, Text, above, grown, resized
+from context_jax.inference.small.planes import Pixels, Plane, Text, resized
 from context_jax.inference.small.programs import Programs, Seen
 from context_jax.inference.small.windows import Window, boxes, crops
 
@@ -17,8 +17,7 @@ _SURVEY_PIXELS = 1_000_000  # A larger picture is first searched at this size, o
 _LEAST_SIDE = 40  # Down to this, so that letters of half the picture are seen at two scales.
 _MOST_ZOOM, _MOST_ENLARGED = 2.5, 12_000_000
 _MARGIN, _BORDER = 12, 8
-_SMALL_PICTURE = 200**2  # Pixels. Most of a usual sheet would be blank.
-_HINT, _SHARP, _LARGE = 20, 230, 200  # Chances: of the area, of a stroke, and of a coarser one.
+_SMALL_PICTURE, _ICON = 200**2, 72**2  # Pixels. Most of a larger sheet would be blank.
 
 _Cut = Callable[[Plane, int, int], list[Window]]
 
@@ -31,7 +30,8 @@ def look(programs: Programs, pixels: Pixels, with_cells: bool) -> tuple[list[Tex
     """
 
     size, count = pixels.shape[1::-1], math.prod(pixels.shape[:2])
-    side = programs.small_side if count <= _SMALL_PICTURE else programs.side
+    small_side = programs.icon_side if count <= _ICON else programs.small_side
+    side = small_side if count <= _SMALL_PICTURE else programs.side
     program = programs.describe if with_cells else programs.find
     cells: list[Cells] = []
 
@@ -42,25 +42,30 @@ def look(programs: Programs, pixels: Pixels, with_cells: bool) -> tuple[list[Tex
         cells.extend(own.zoomed(*np.divide(size[::-1], x.shape[1:])) for x, own in found)
         return [Text._make(x) for x, _ in found]
 
-    def see(pictures: Sequence[Pixels], wanted: Sequence[Plane]) -> list[Text]:
+    def see(
+        pictures: Sequence[Pixels], wanted: Sequence[Plane], is_closer: bool
+    ) -> tuple[list[Text], Plane | None]:
+        """With the scout's hints for the first picture."""
         if not programs.has_scout:
-            return find(pictures, wanted, boxes, side)
-        scouted = [x for x, _ in _look_where(programs.scout, 3, pictures, wanted, boxes, side)]
-        asked = [doubts.to_check(hints) for *_, hints in scouted]
-        found = find(pictures, asked, crops, programs.small_side)
-        return [doubts.settled(Text(*x[:2]), y) for x, y in zip(scouted, found, strict=True)]
+            return find(pictures, wanted, boxes, side), None
+        cut = crops if is_closer else boxes
+        scouted = [x for x, _ in _look_where(programs.scout, 3, pictures, wanted, cut, side)]
+        asked = [doubts.to_check(hints, is_closer) for *_, hints in scouted]
+        found = zip(scouted, find(pictures, asked, crops, small_side), strict=True)
+        return [doubts.settled(Text(*x[:2]), y) for x, y in found], scouted[0][2]
 
     zoom = min(max(math.sqrt(_SURVEY_PIXELS / count), 0.5), 1)
     survey = pyramid(_zoomed(pixels, zoom))
-    levels = see(survey, [np.ones(x.shape[:2], np.uint8) for x in survey])
+    levels, hints = see(survey, [np.ones(x.shape[:2], np.uint8) for x in survey], is_closer=False)
 
     while (zoom := 2 * zoom) <= 1 or (zoom <= _MOST_ZOOM and zoom**2 * count <= _MOST_ENLARGED):
-        if (unsure := _unsure(levels)).any():
+        if (unsure := doubts.to_enlarge(levels, hints)).any():
             closer = _zoomed(pixels, zoom)
-            (found,) = see([closer], [resized(unsure, closer.shape[1::-1])])
+            (found,), _ = see([closer], [resized(unsure, closer.shape[1::-1])], is_closer=True)
             levels.insert(0, found.resized(size))
         else:
             levels.insert(0, Text(*np.zeros((2, *size[::-1]), np.uint8)))
+        hints = None  # They have had their second chance.
     return levels, Cells.joined(cells)
 
 
@@ -68,16 +73,6 @@ def pyramid(pixels: Pixels) -> list[Pixels]:
     """The picture and its halvings, of which there is at least one."""
     half = _zoomed(pixels, 0.5)
     return [pixels, *(pyramid(half) if min(half.shape[:2]) > _LEAST_SIDE else [half])]
-
-
-def _unsure(levels: Sequence[Text]) -> Plane:
-    """Where there is a hint of text, unless two scales see it sharply, or its letters are large."""
-    strokes, area = levels[0]
-    size = area.shape[::-1]
-    is_clear = grown(above(strokes, _SHARP) & above(resized(levels[1].area, size), 127), 6)
-    for eighth in levels[3:4]:
-        is_clear |= above(resized(grown(above(eighth.strokes, _LARGE), 2), size), 0)
-    return grown(above(area, _HINT) & ~is_clear, 2)
 
 
 def _zoomed(pixels: Pixels, zoom: float) -> Pixels:

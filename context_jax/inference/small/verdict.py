@@ -17,6 +17,7 @@ _NEEDED, _PER_HALVING, _MOST_HALVINGS, _PER_TENFOLD = 1.6, 0.4, 2, 0.15
 _USUAL_PATCH = 300  # Pixels.
 _DEPTHS = 2, 4, 8, 16  # Half-widths of strokes. Each is also such a stroke's margin.
 _FINE_BIAS = 1.5
+_SEEN, _ALIKE = 0.2, 0.8  # A chance of the area; and a cosine, between the strokes of two scales.
 _CUBED = (255 * np.linspace(0, 1, 256) ** 3).round().astype(np.uint8)
 
 
@@ -29,6 +30,8 @@ def decide(levels: Sequence[Text], threshold: float) -> Text:
         neighbours = [levels[j] for j in (i - 1, i + 1) if 0 <= j < len(levels)]
         area = above(levels[i].area, 255 * threshold**_AREA)
         patches = _patches_of_text(area, levels[i], neighbours, needed)
+        if round(halvings) == _MOST_HALVINGS and patches.any():
+            patches = _trimmed(patches, levels[i].strokes, levels[i - 1].resized(area.shape[::-1]))
         return Text._make(plane & patches for plane in levels[i])
 
     if max(plane.max() for level in levels for plane in level) <= 255 * threshold**_AREA:
@@ -62,6 +65,15 @@ def _patches_of_text(area: Plane, level: Text, neighbours: Sequence[Text], neede
         evidence += patches.means(strokes, power=3) / (patches.means(strokes) + 0.05)
     tenfolds = np.log10(patches.sizes.clip(1) / _USUAL_PATCH).clip(-0.5, 1.5)
     return grown(patches.mask(evidence > needed + _PER_TENFOLD * tenfolds), 2)
+
+
+def _trimmed(coarse: Plane, strokes: Plane, finer: Text) -> Plane:
+    """From afar, a whole board looks like text. A finer scale with other strokes knows better."""
+    patches = Patches.of(coarse)
+    shared = patches.means(cv2.multiply(strokes, finer.strokes, scale=1 / 255))
+    most = np.sqrt(patches.means(strokes, power=2) * patches.means(finer.strokes, power=2))
+    is_whole = (patches.means(finer.area) < _SEEN) | (shared > _ALIKE * most)
+    return patches.mask(is_whole) | coarse & grown(above(finer.area, 255 * _SEEN), 1)
 
 
 def _sharper(fine: Text, coarse: Text) -> Text:
