@@ -121,6 +121,7 @@ def test_a_small_network_with_a_scout_and_no_backbone(export, tmp_path, monkeypa
     cfg = ModelConfig(network="small", small=small, patch=16, pixel_scale=1.0)
     params = random_params(cfg)
     params["scout"]["text_head"]["bias"] += 3
+    params["scout"]["coarse_head"][0]["bias"] += 3  # So that it gives the finder work.
     single_file.save(Weights(cfg, params), path := tmp_path / "toy.safetensors")
     predictor, image = Predictor.load(path, size=64, threshold=0.05), scene(60, 50)[0]
 
