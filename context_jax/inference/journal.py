@@ -50,8 +50,7 @@ def share_out(report: Path, count: int, turn: Turn, overwrite: bool) -> None:
                     if file := _file_of(row):
                         parts[shard_of(file[0], count)].append(line)
                 for index, lines in parts.items():
-                    new = part_of(report, index, count)
-                    _append(new if overwrite else _claimed(new), b"".join(lines))
+                    _append(_claimed(part_of(report, index, count), overwrite), b"".join(lines))
             old.unlink()
 
 
@@ -96,7 +95,7 @@ class Journal:
 
     def __init__(self, path: Path, turn: Turn, overwrite: bool, name: object = None) -> None:
         """`name` is the user's for `path`, if that is a copy."""
-        self._path = path if overwrite else _claimed(path, name)
+        self._path = _claimed(path, overwrite, name)
         self._turn, self._has_changed = turn, False
         self._renewed: dict[tuple[str, str], str] = {}
         self.earlier = self._tidy()  # By the file's name, if it has all its rows.
@@ -161,8 +160,8 @@ def _is_ours(path: Path) -> bool:
     return True
 
 
-def _claimed(path: Path, name: object = None) -> Path:
-    if not _is_ours(path):
+def _claimed(path: Path, overwrite: bool, name: object = None) -> Path:
+    if not (overwrite or _is_ours(path)):
         raise InputError(
             f"{name or path} exists and is no report of this command. Choose another --output, or "
             "pass --overwrite."

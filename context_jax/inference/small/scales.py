@@ -48,8 +48,7 @@ def look(programs: Programs, pixels: Pixels, with_cells: bool) -> tuple[list[Tex
         """With the scout's hints for the first picture."""
         if not programs.has_scout:
             return find(pictures, wanted, boxes, side), None
-        cut = crops if is_closer else boxes
-        scouted = [x for x, _ in _look_where(programs.scout, 3, pictures, wanted, cut, side)]
+        scouted = [x for x, _ in _look_where(programs.scout, 3, pictures, wanted, crops, side)]
         asked = [doubts.to_check(hints, is_closer) for *_, hints in scouted]
         found = zip(scouted, find(pictures, asked, crops, small_side), strict=True)
         return [doubts.settled(Text(*x[:2]), y) for x, y in found], scouted[0][2]
