@@ -16,6 +16,7 @@ os.environ.update(
     NO_GCE_CHECK="true",
     HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
+    HF_HUB_ETAG_TIMEOUT="10",  # Its default. A machine's own may be more than `select` takes.
     # Most of the tests' time is the compiler's, and its older emitters take a third as long.
     XLA_FLAGS="--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters=true",
 )
