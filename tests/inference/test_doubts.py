@@ -11,7 +11,7 @@ def test_the_answer_is_a_weighted_mean_of_logits_and_nothing_where_the_finder_sa
     scouted, found = np.indices((256, 256), np.uint8)
     strokes, area = doubts.settled(Text(scouted, scouted), Text(found, 0 * found))
     own, other = (special.logit((x / 255).clip(0.002, 0.998)) for x in (scouted, found))
-    want = 255 * special.expit(0.25 * own.clip(special.logit(0.05)) + 0.75 * other)
+    want = 255 * special.expit(0.35 * own.clip(special.logit(0.05)) + 0.65 * other)
     assert abs(strokes - want)[:, 1:].max() < 4
     assert not strokes[:, 0].any() and not area.any()
 

@@ -16,7 +16,7 @@ _HINTED, _STRONG = 70, 185  # Chances of a hint.
 _FAINT, _SHARP, _LARGE = 20, 230, 200  # Chances: of the area, of a stroke, and of a coarser one.
 _REACH = 4
 _LEAST = 100  # Pixels: more than one of the hints' cells.
-_SHARE = 0.75  # The finder's, of the logits.
+_SHARE = 0.65  # The finder's, of the logits.
 # The scout's chances count as this at least, since it is sure against some plain words.
 _FLOOR = 0.05
 _SUREST, _PER_LOGIT = 0.002, 20

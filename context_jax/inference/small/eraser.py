@@ -105,7 +105,7 @@ class SmallEraser:
         if with_cells and (kept := self._last_pointed) and np.array_equal(kept[0], seen):
             return kept[1]
         levels, cells = scales.look(self._programs, seen, with_cells)
-        text = decide(levels, self.options.threshold)
+        text = decide(levels, seen, self.options.threshold)
         if not text.area.any():
             return text, cells
         margin = max(self.options.dilation - 1, 0)  # The area has one pixel of margin already.
