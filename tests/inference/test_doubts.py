@@ -29,7 +29,8 @@ def test_a_faint_word_is_checked_with_a_margin_and_a_lone_cell_is_not():
 
 def test_a_closer_look_is_for_faint_text_and_unanswered_hints_and_not_for_clear_text():
     hints, chances = np.zeros((2, 64, 128), np.uint8)
-    hints[8:16, 8:32] = hints[40:48, 8:32] = 90
+    hints[8:16, 8:32] = hints[40:48, 8:32] = hints[40:48, 80:104] = 90
+    chances[10, 20] = 12  # Of the last hint, the finder sees no trace at all.
     chances[40:48, 8:32], chances[8:16, 80:104] = 255, 40
     levels = [Text(x, x) for x in (chances, chances[::2, ::2].copy())]
     want = np.zeros_like(hints)

@@ -13,7 +13,8 @@ from context_jax.inference.small.patches import Patches
 from context_jax.inference.small.planes import Plane, Text, above, grown, resized
 
 _HINTED, _STRONG = 70, 185  # Chances of a hint.
-_FAINT, _SHARP, _LARGE = 20, 230, 200  # Chances: of the area, of a stroke, and of a coarser one.
+_TRACE, _FAINT = 8, 20  # Chances of the area.
+_SHARP, _LARGE = 230, 200  # Chances of a stroke, and of one at a coarser scale.
 _REACH = 4
 _LEAST = 100  # Pixels: more than one of the hints' cells.
 _SHARE = 0.65  # The finder's, of the logits.
@@ -38,13 +39,14 @@ def to_check(hints: Plane, is_closer: bool) -> Plane:
 def to_enlarge(levels: Sequence[Text], hints: Plane | None) -> Plane:
     """Where there may be text, unless two scales see it sharply, or its letters are large.
 
-    Narrow or blurred letters often give only a hint, and are plain at twice the size.
+    Narrow or blurred letters often give only a hint and a trace, and are plain at twice the size.
     """
     strokes, area = levels[0]
     size, maybe = area.shape[::-1], above(area, _FAINT)
     if hints is not None:
         patches = Patches.of(above(hints, _HINTED))
-        maybe |= patches.mask((patches.sizes >= _LEAST) & (patches.means(above(area, 127)) < 0.2))
+        traces, answers = (patches.means(above(area, level)) for level in (_TRACE, 127))
+        maybe |= patches.mask((patches.sizes >= _LEAST) & (traces > 0) & (answers < 0.2))
     is_clear = grown(above(strokes, _SHARP) & above(resized(levels[1].area, size), 127), 6)
     for eighth in levels[3:4]:
         is_clear |= above(resized(grown(above(eighth.strokes, _LARGE), 2), size), 0)
