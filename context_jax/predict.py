@@ -1,7 +1,9 @@
 """Erases the text in images and segments its strokes."""
 
 import argparse
+import atexit
 import functools
+import gc
 import re
 import sys
 
@@ -103,4 +105,5 @@ def _parser() -> argparse.ArgumentParser:
 
 
 if __name__ == "__main__":
+    atexit.register(gc.freeze)  # Or else Python's exit searches all JAX's objects for cycles.
     run_command(main)

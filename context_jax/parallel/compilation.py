@@ -4,11 +4,15 @@ import contextlib
 import functools
 import hashlib
 import os
+import pickle
+import uuid
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
 import jax
+from jax.experimental import serialize_executable
+from jaxlib import xla_client
 
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import PACKAGE, cache_folder, location, write_file
@@ -18,16 +22,16 @@ def use_cache() -> None:
     """Makes a command compile each program only once. JAX's own variables take precedence."""
     # Only the first host writes a cache, and GPUs compile together, so all must skip or none.
     if "JAX_COMPILATION_CACHE_DIR" not in os.environ and not jax.distributed.is_initialized():
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", _own_folder())
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
 class Note:
-    """Bytes kept beside JAX's cache, if it has one, while JAX and our code stay the same."""
+    """Bytes kept while JAX and our code stay the same: in `folder`, or beside JAX's cache if any."""
 
-    def __init__(self, name: str, *key: object) -> None:
+    def __init__(self, name: str, *key: object, folder: str = "") -> None:
         digest = hashlib.sha256(repr((jax.__version__, _source_digest(), key)).encode()).hexdigest()
-        folder = jax.config.values["jax_compilation_cache_dir"]
+        folder = folder or jax.config.values["jax_compilation_cache_dir"]
         self._path = location(folder) / f"{name}-{digest}-note" if folder else None
 
     def read(self) -> bytes:
@@ -44,32 +48,47 @@ class Note:
                 write_file(self._path, hashlib.sha256(content).digest() + content)
 
 
-def traced_once[Result](function: Callable[..., Result]) -> Callable[..., Result]:
-    """`jax.jit` with a static first argument, which keeps its traces beside JAX's cache.
+def compiled_once[Result](function: Callable[..., Result]) -> Callable[..., Result]:
+    """`jax.jit` with a static first argument, which on one CPU device keeps its machine code.
 
-    That cache is looked up by a program's text, so it spares neither tracing nor importing Flax.
-    For one picture on a CPU, those take longer than all the rest.
+    JAX's cache is off in a user's program, and is looked up by a program's text, so it spares
+    neither tracing nor importing Flax. For one picture, those take longer than all the rest.
     """
     jitted = jax.jit(function, static_argnums=0)
 
     @functools.cache
     def kept(folder: str, static: Hashable, tree: Any, shapes: tuple) -> Callable[..., Result]:
-        note = Note(function.__name__, static, tree, shapes)
-        if not (content := note.read()):
-            flat = jax.jit(lambda *leaves: function(static, *jax.tree.unflatten(tree, leaves)))
-            traced = jax.export.export(flat)(*(jax.ShapeDtypeStruct(*x) for x in shapes))
-            note.write(content := bytes(traced.serialize()))
-        return jax.jit(jax.export.deserialize(bytearray(content)).call)
+        # As in JAX's own key: machines that share a home folder may have different instructions.
+        processor = xla_client.get_topology_for_devices(jax.devices()).fingerprint()
+        settings = processor, os.environ.get("XLA_FLAGS"), jax.config.values["jax_enable_x64"]
+        note = Note(function.__name__, static, tree, shapes, settings, folder=folder)
+        if content := note.read():
+            return serialize_executable.deserialize_and_load(*pickle.loads(content))
+
+        def flat(*leaves: jax.Array) -> Result:
+            return function(static, *jax.tree.unflatten(tree, leaves))
+
+        # A program that came from JAX's cache is serialized without its kernels. This one cannot.
+        flat.__name__ = f"{function.__name__}_{uuid.uuid4().hex}"
+        compiled = jax.jit(flat).lower(*(jax.ShapeDtypeStruct(*x) for x in shapes)).compile()
+        note.write(pickle.dumps(serialize_executable.serialize(compiled)))
+        return compiled
 
     @functools.wraps(function)
     def call(static: Hashable, *arguments: Any) -> Result:
         folder = jax.config.values["jax_compilation_cache_dir"]
-        if not folder or jax.default_backend() != "cpu" or jax.device_count() > 1:
+        is_wanted = folder != "" and jax.config.values["jax_enable_compilation_cache"]
+        if not is_wanted or jax.default_backend() != "cpu" or jax.device_count() > 1:
             return jitted(static, *arguments)
         leaves, tree = jax.tree.flatten(arguments)
-        return kept(folder, static, tree, tuple((x.shape, x.dtype) for x in leaves))(*leaves)
+        shapes = tuple((x.shape, x.dtype) for x in leaves)
+        return kept(folder or _own_folder(), static, tree, shapes)(*leaves)
 
     return call
+
+
+def _own_folder() -> str:
+    return str(cache_folder() / "compiled")
 
 
 @functools.cache

@@ -1,5 +1,9 @@
 """The weights in the package, with default settings."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from photographs import BUILDING, difference, iou, needs_backbone, sky, two_styles, write
@@ -8,7 +12,9 @@ from scipy import ndimage
 from support import GOLDEN, ROOT, run_command
 
 from context_jax import Predictor
+from context_jax.config import SmallConfig
 from context_jax.utils import files
+from context_jax.weights import backbone
 
 pytestmark = [pytest.mark.usefixtures("one_device"), needs_backbone]
 
@@ -121,7 +127,7 @@ def test_a_region_of_the_strokes_alone_leaves_no_rim(predictor):
 
 @pytest.mark.slow
 def test_the_command_needs_no_flags_and_its_cache_changes_nothing(tmp_path, monkeypatch):
-    """Without a kept trace, with one, with a damaged one, and on two devices."""
+    """Without a kept program, with one, with a damaged one, with its successor, on two devices."""
     photo, cache = ROOT / "docs" / "photos" / "book.jpg", tmp_path / "cache"
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(cache))
 
@@ -136,9 +142,28 @@ def test_the_command_needs_no_flags_and_its_cache_changes_nothing(tmp_path, monk
         patch.setenv("PYTHONPROFILEIMPORTTIME", "1")
         second, imports = run("second")
     assert " jax\n" in imports and " flax\n" not in imports
-    for trace in cache.glob("*-note"):
-        content = trace.read_bytes()
-        trace.write_bytes(content[:30_000] + bytes(4000) + content[34_000:])
+    assert len(programs := list(cache.glob("*-note"))) >= 3
+    for program in programs:
+        content = program.read_bytes()
+        program.write_bytes(content[:30_000] + bytes(4000) + content[34_000:])
     np.testing.assert_array_equal(second, first)
     np.testing.assert_array_equal(run("third")[0], first)
-    assert difference(run("fourth", devices=2)[0], first).mean() < 0.01
+    np.testing.assert_array_equal(run("fourth")[0], first)
+    assert difference(run("fifth", devices=2)[0], first).mean() < 0.01
+
+
+@pytest.mark.slow
+def test_a_users_program_compiles_only_once_and_jaxs_settings_stay(tmp_path):
+    script = (
+        "import sys, jax, context_jax; context_jax.Predictor.load()(sys.argv[1]);"
+        "print('flax' in sys.modules, jax.config.jax_compilation_cache_dir)"
+    )
+    environment = os.environ | {
+        "JAX_NUM_CPU_DEVICES": "1",
+        "XDG_CACHE_HOME": str(tmp_path),
+        backbone.FOLDER_VARIABLE: str(backbone.place(SmallConfig.backbone).parent),
+    }
+    del environment["JAX_COMPILATION_CACHE_DIR"]
+    command = [sys.executable, "-c", script, ROOT / "docs" / "photos" / "book.jpg"]
+    said = [subprocess.check_output(command, env=environment, text=True) for _ in range(2)]
+    assert said == ["True None\n", "False None\n"]

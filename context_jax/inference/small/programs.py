@@ -119,7 +119,7 @@ class Programs:
         return [found[crop] for crop in range(len(crops))]
 
 
-@compilation.traced_once
+@compilation.compiled_once
 def scout(
     cfg: ModelConfig, params: Params, images: UInt8[Array, "b h w 3"]
 ) -> UInt8[Array, "b h w 3"]:
@@ -135,14 +135,14 @@ def scout(
     return jnp.concatenate([unfold(strokes, PATCH), unfold(area, PATCH), hint], axis=-1)
 
 
-@compilation.traced_once
+@compilation.compiled_once
 def find(
     cfg: ModelConfig, params: Params, layers: Backbone, images: UInt8[Array, "b h w 3"]
 ) -> UInt8[Array, "b h w 2"]:
     return _to_bytes(255 * jax.nn.sigmoid(_bind(cfg, params).find(images, layers).logits))
 
 
-@compilation.traced_once
+@compilation.compiled_once
 def describe(
     cfg: ModelConfig, params: Params, layers: Backbone, images: UInt8[Array, "b h w 3"]
 ) -> tuple[UInt8[Array, "b h w 2"], Float[Array, "b y x"], Float[Array, "b y x d"]]:
@@ -153,7 +153,7 @@ def describe(
     return _to_bytes(255 * jax.nn.sigmoid(found.logits)), ink, model.steer.describe(features)
 
 
-@compilation.traced_once
+@compilation.compiled_once
 def steer(
     cfg: ModelConfig,
     params: Params,
@@ -164,7 +164,7 @@ def steer(
     return _bind(cfg, params).steer(styles, Context(keys, shares))
 
 
-@compilation.traced_once
+@compilation.compiled_once
 def fill(
     cfg: ModelConfig, params: Params, images: UInt8[Array, "b h w 3"], holes: UInt8[Array, "b h w"]
 ) -> UInt8[Array, "b h w 3"]:
@@ -172,7 +172,7 @@ def fill(
 
 
 def _bind(cfg: ModelConfig, params: Params) -> Any:
-    from context_jax.model.network import bind  # Flax, which a kept trace does not need.
+    from context_jax.model.network import bind  # Flax, which a kept program does not need.
 
     return bind(cfg, params)
 
