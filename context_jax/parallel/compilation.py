@@ -17,6 +17,13 @@ from jaxlib import xla_client
 from context_jax.utils.errors import InputError
 from context_jax.utils.files import PACKAGE, cache_folder, location, write_file
 
+_COMPILER_OPTIONS = (
+    "jax_default_matmul_precision",
+    "jax_disable_most_optimizations",
+    "jax_enable_x64",
+    "jax_optimization_level",
+)
+
 
 def use_cache() -> None:
     """Makes a command compile each program only once. JAX's own variables take precedence."""
@@ -27,7 +34,7 @@ def use_cache() -> None:
 
 
 class Note:
-    """Bytes kept while JAX and our code stay the same: in `folder`, or beside JAX's cache if any."""
+    """Bytes kept while JAX and our code stay the same: in `folder`, or else in JAX's cache."""
 
     def __init__(self, name: str, *key: object, folder: str = "") -> None:
         digest = hashlib.sha256(repr((jax.__version__, _source_digest(), key)).encode()).hexdigest()
@@ -57,11 +64,13 @@ def compiled_once[Result](function: Callable[..., Result]) -> Callable[..., Resu
     jitted = jax.jit(function, static_argnums=0)
 
     @functools.cache
-    def kept(folder: str, static: Hashable, tree: Any, shapes: tuple) -> Callable[..., Result]:
-        # As in JAX's own key: machines that share a home folder may have different instructions.
+    def kept(
+        folder: str, settings: tuple, static: Hashable, tree: Any, shapes: tuple
+    ) -> Callable[..., Result]:
+        # Machines that share a home folder may differ in their instructions and their cores.
         processor = xla_client.get_topology_for_devices(jax.devices()).fingerprint()
-        settings = processor, os.environ.get("XLA_FLAGS"), jax.config.values["jax_enable_x64"]
-        note = Note(function.__name__, static, tree, shapes, settings, folder=folder)
+        machine = processor, os.process_cpu_count(), os.environ.get("XLA_FLAGS")
+        note = Note(function.__name__, machine, settings, static, tree, shapes, folder=folder)
         if content := note.read():
             return serialize_executable.deserialize_and_load(*pickle.loads(content))
 
@@ -76,19 +85,24 @@ def compiled_once[Result](function: Callable[..., Result]) -> Callable[..., Resu
 
     @functools.wraps(function)
     def call(static: Hashable, *arguments: Any) -> Result:
-        folder = jax.config.values["jax_compilation_cache_dir"]
-        is_wanted = folder != "" and jax.config.values["jax_enable_compilation_cache"]
-        if not is_wanted or jax.default_backend() != "cpu" or jax.device_count() > 1:
+        options = jax.config.values
+        is_wanted = options["jax_enable_compilation_cache"] and not options["jax_disable_jit"]
+        given = options["jax_compilation_cache_dir"]
+        folder = _own_folder() if given is None else given
+        if not (is_wanted and folder) or jax.default_backend() != "cpu" or jax.device_count() > 1:
             return jitted(static, *arguments)
         leaves, tree = jax.tree.flatten(arguments)
+        settings = tuple(options[name] for name in _COMPILER_OPTIONS)
         shapes = tuple((x.shape, x.dtype) for x in leaves)
-        return kept(folder or _own_folder(), static, tree, shapes)(*leaves)
+        return kept(folder, settings, static, tree, shapes)(*leaves)
 
     return call
 
 
 def _own_folder() -> str:
-    return str(cache_folder() / "compiled")
+    with contextlib.suppress(RuntimeError):  # A container's user may have no home.
+        return str(cache_folder() / "compiled")
+    return ""
 
 
 @functools.cache

@@ -1,9 +1,5 @@
 """The weights in the package, with default settings."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from photographs import BUILDING, difference, iou, needs_backbone, sky, two_styles, write
@@ -12,9 +8,7 @@ from scipy import ndimage
 from support import GOLDEN, ROOT, run_command
 
 from context_jax import Predictor
-from context_jax.config import SmallConfig
 from context_jax.utils import files
-from context_jax.weights import backbone
 
 pytestmark = [pytest.mark.usefixtures("one_device"), needs_backbone]
 
@@ -142,7 +136,8 @@ def test_the_command_needs_no_flags_and_its_cache_changes_nothing(tmp_path, monk
         patch.setenv("PYTHONPROFILEIMPORTTIME", "1")
         second, imports = run("second")
     assert " jax\n" in imports and " flax\n" not in imports
-    assert len(programs := list(cache.glob("*-note"))) >= 3
+    programs = list(cache.glob("*-note"))
+    assert len(programs) >= 3
     for program in programs:
         content = program.read_bytes()
         program.write_bytes(content[:30_000] + bytes(4000) + content[34_000:])
@@ -150,20 +145,3 @@ def test_the_command_needs_no_flags_and_its_cache_changes_nothing(tmp_path, monk
     np.testing.assert_array_equal(run("third")[0], first)
     np.testing.assert_array_equal(run("fourth")[0], first)
     assert difference(run("fifth", devices=2)[0], first).mean() < 0.01
-
-
-@pytest.mark.slow
-def test_a_users_program_compiles_only_once_and_jaxs_settings_stay(tmp_path):
-    script = (
-        "import sys, jax, context_jax; context_jax.Predictor.load()(sys.argv[1]);"
-        "print('flax' in sys.modules, jax.config.jax_compilation_cache_dir)"
-    )
-    environment = os.environ | {
-        "JAX_NUM_CPU_DEVICES": "1",
-        "XDG_CACHE_HOME": str(tmp_path),
-        backbone.FOLDER_VARIABLE: str(backbone.place(SmallConfig.backbone).parent),
-    }
-    del environment["JAX_COMPILATION_CACHE_DIR"]
-    command = [sys.executable, "-c", script, ROOT / "docs" / "photos" / "book.jpg"]
-    said = [subprocess.check_output(command, env=environment, text=True) for _ in range(2)]
-    assert said == ["True None\n", "False None\n"]

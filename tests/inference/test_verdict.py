@@ -13,11 +13,11 @@ from context_jax.inference.small.verdict import decide
 SIDE = 1024
 
 
-def area_of(*planes):
+def area_of(*planes, threshold=0.5):
     """Each is drawn at the full size, and seen at half the size of the one before."""
     sizes = [[-(-extent // 2**i) for extent in x.shape[::-1]] for i, x in enumerate(planes)]
     levels = [Text(x, grown(above(x, 64), 1)) for x in map(resized, planes, sizes, strict=True)]
-    return decide(levels, np.zeros((*planes[0].shape, 3), np.uint8), 0.5).area
+    return decide(levels, np.zeros((*planes[0].shape, 3), np.uint8), threshold).area
 
 
 @pytest.fixture
@@ -39,6 +39,12 @@ def test_a_board_that_looks_like_text_from_afar_keeps_its_ends(board, height, sh
 def test_a_letter_too_large_for_the_finer_scales_is_kept_whole(board):
     blank = np.zeros_like(board)
     assert area_of(blank, blank, blank, board, board)[board > 0].all()
+
+
+def test_a_low_threshold_takes_a_faint_large_letter(board):
+    planes = *[np.zeros_like(board)] * 3, board // 2
+    assert not area_of(*planes).any()
+    assert area_of(*planes, threshold=0.1)[board > 0].all()
 
 
 def test_a_huge_initial_that_joins_a_small_word_is_kept_whole(board):

@@ -6,7 +6,7 @@ there, a pixel is more like either the ink nearby or the ground around it.
 
 import cv2
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from context_jax.inference.small.planes import Pixels, Plane, above, grown
 from context_jax.inference.small.windows import boxes

@@ -17,7 +17,7 @@ _NEEDED, _PER_HALVING, _MOST_HALVINGS, _PER_TENFOLD = 1.6, 0.4, 2, 0.15
 _USUAL_PATCH = 300  # Pixels.
 _DEPTHS = 2, 4, 8, 16  # Half-widths of strokes. Each is also such a stroke's margin.
 _FINE_BIAS = 2
-_SHARP = 0.35  # What a part needs that only a coarse scale sees.
+_SHARP = 0.35  # What a part needs, at the usual threshold, if only a coarse scale sees it.
 _CUBED = (255 * np.linspace(0, 1, 256) ** 3).round().astype(np.uint8)
 
 
@@ -31,7 +31,7 @@ def decide(levels: Sequence[Text], pixels: Pixels, threshold: float) -> Text:
         area = above(levels[i].area, 255 * threshold)
         patches = _patches_of_text(area, levels[i], neighbours, needed)
         if round(halvings) == _MOST_HALVINGS and patches.any():
-            patches = _trimmed(patches, levels[i].strokes, levels[i - 1].area)
+            patches = _trimmed(patches, levels[i].strokes, levels[i - 1].area, threshold)
         return Text._make(plane & patches for plane in levels[i])
 
     if max(plane.max() for level in levels for plane in level) <= 255 * threshold:
@@ -66,14 +66,14 @@ def _patches_of_text(area: Plane, level: Text, neighbours: Sequence[Text], neede
     return grown(patches.mask(evidence > needed + _PER_TENFOLD * tenfolds), 2)
 
 
-def _trimmed(coarse: Plane, strokes: Plane, finer_area: Plane) -> Plane:
+def _trimmed(coarse: Plane, strokes: Plane, finer_area: Plane, threshold: float) -> Plane:
     """From afar, what is next to text merges with it: the rest of its board, or a hand.
 
     So each part that the finer scale does not see needs sharp strokes of its own.
     """
-    seen = coarse & above(resized(finer_area, coarse.shape[::-1]), 127)
+    seen = coarse & above(resized(finer_area, coarse.shape[::-1]), 255 * threshold)
     added = Patches.of(coarse & ~seen)
-    return seen | added.mask(_sharpness(added, strokes) > _SHARP)
+    return seen | added.mask(_sharpness(added, strokes) > 2 * threshold * _SHARP)
 
 
 def _sharpness(patches: Patches, strokes: Plane) -> Float[np.ndarray, " count"]:
