@@ -61,6 +61,13 @@ def test_nothing_is_left_of_letters_of_any_size(predictor, request, size, em, wo
     assert iou(np.asarray(mask) > 0, strokes) > (0.4 if em < 20 else 0.6)
 
 
+def test_the_ringing_of_a_jpeg_is_not_drawn_across_the_hole(predictor, tmp_path):
+    ground = Image.new("RGB", (320, 200), (200, 200, 200))
+    write(ground, "Main Street", 40, fill="black")[0].save(tmp_path / "a.jpg", quality=60)
+    result = predictor(tmp_path / "a.jpg")
+    assert difference(result.erased, ground)[np.asarray(result.area) > 0].mean() < 0.25
+
+
 def test_an_edge_goes_on_behind_the_text(predictor):
     ground = Image.new("RGB", (320, 200), (40, 90, 160))
     ground.paste((190, 60, 40), (0, 100, 320, 200))
