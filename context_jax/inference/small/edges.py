@@ -37,8 +37,8 @@ def _snapped(chances: Plane, pixels: Pixels, threshold: float, least: float) -> 
 
     def local_color(weights: Float[np.ndarray, " n"]) -> Float[np.ndarray, "3 n"]:
         sums = [np.bincount(cells, x, np.prod(grid)) for x in (weights, *(weights * colors))]
-        total, *sums = (cv2.GaussianBlur(x.reshape(grid), (0, 0), _SPREAD).ravel() for x in sums)
-        return (sums / (total + 1e-9)).astype(np.float32).take(cells, axis=1)
+        near = np.stack([cv2.GaussianBlur(x.reshape(grid), (0, 0), _SPREAD).ravel() for x in sums])
+        return (near[1:] / (near[0] + 1e-9)).astype(np.float32).take(cells, axis=1)
 
     ink, ground = local_color(chance**4), local_color((1 - chance) ** 3)
     step = ink - ground
