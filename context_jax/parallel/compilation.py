@@ -77,7 +77,7 @@ def compiled_once[Result](function: Callable[..., Result]) -> Callable[..., Resu
         def flat(*leaves: jax.Array) -> Result:
             return function(static, *jax.tree.unflatten(tree, leaves))
 
-        # A program that came from JAX's cache is serialized without its kernels. This one cannot.
+        # A new name misses JAX's cache, whose programs are serialized without their kernels.
         flat.__name__ = f"{function.__name__}_{uuid.uuid4().hex}"
         compiled = jax.jit(flat).lower(*(jax.ShapeDtypeStruct(*x) for x in shapes)).compile()
         note.write(pickle.dumps(serialize_executable.serialize(compiled)))

@@ -145,6 +145,8 @@ def test_the_command_needs_no_flags_and_its_cache_changes_nothing(tmp_path, monk
     assert " jax\n" in imports and " flax\n" not in imports
     programs = list(cache.glob("*-note"))
     assert len(programs) >= 3
+    run_command("predict", photo, "--find-only", f"--output={tmp_path / 'found'}")
+    assert set(cache.glob("*-note")) == set(programs)
     for program in programs:
         content = program.read_bytes()
         program.write_bytes(content[:30_000] + bytes(4000) + content[34_000:])

@@ -1,5 +1,6 @@
 """The small network on the devices: crops in, crops out, in batches of a few shapes."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jaxtyping import Array, Float, UInt8
 
-from context_jax.config import ModelConfig
+from context_jax.config import LABELS, ModelConfig
 from context_jax.inference.small import atlas
 from context_jax.inference.small.batching import Batcher
 from context_jax.inference.small.cells import Cells
@@ -53,6 +54,8 @@ class Programs:
         if not all(np.isfinite(np.asarray(x)).all() for x in jax.tree.leaves(weights.params)):
             raise InputError("The model's output is not a number: its weights are damaged.")
         (cfg, params), layers = weights, backbone.load(weights.config.small.backbone)
+        # No program depends on these, and each config is compiled anew.
+        cfg = dataclasses.replace(cfg, outputs=LABELS, given=ModelConfig.given)
         if (sharding.platform(mesh), cfg.dtype) == ("cpu", "float32") and "find" in params:
             # The other parts would gain little, and take seconds longer to compile.
             wide = {part: params[part] for part in ("scout", "find") if part in params}
